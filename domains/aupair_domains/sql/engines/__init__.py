@@ -1,0 +1,1 @@
+"""The databases that queries run on, each read-only and within limits."""
