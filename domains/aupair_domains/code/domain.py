@@ -1,0 +1,156 @@
+"""The domain of Python programs that are judged by tests."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+import difflib
+import hashlib
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from aupair_dspy.domain import Domain, Verdict
+from aupair_dspy.errors import DataError, SetupError
+
+from .extraction import find_program
+from .feedback import short
+from .grading import Grader
+from .sandbox import Limits, LocalSandbox, Sandbox
+from .suites import FORMS, Test, read_tests
+from .syntax import DEFINITIONS, MAX_CHARACTERS, binding, parse
+
+if TYPE_CHECKING:
+    import dspy
+
+
+class CodeRepair(Domain):
+    """Scores a Python program by the share of tests it passes, each in a fresh sandboxed process.
+
+    The inputs are `problem` and, optionally, `public_tests`. The labels are `tests` and, optionally, a reference
+    `code`. Tests are a list of blocks that raise on failure, a list of `{"input", "output"}` cases, or pytest source.
+
+    Args:
+        examples: The training set to use when `compile` is given none.
+        timeout: Seconds for one test, not counting the wait for a free core.
+        sandbox: Where programs run. The default is `LocalSandbox()`.
+        limits: The caps on memory, processes and files. `timeout` replaces its `seconds`.
+        tolerance: The absolute or relative error that a printed float may have.
+    """
+
+    outputs = ("code",)
+
+    def __init__(
+        self,
+        examples: Sequence[dspy.Example] | None = None,
+        timeout: float = 10.0,
+        *,
+        sandbox: Sandbox | None = None,
+        limits: Limits | None = None,
+        tolerance: float = 1e-6,
+    ) -> None:
+        if not isinstance(timeout, int | float) or not 0 < timeout < math.inf:
+            raise SetupError(f"timeout is {timeout!r}. Give the seconds that one test may take, such as 10.")
+        if not isinstance(tolerance, int | float) or not 0 <= tolerance < 1:
+            raise SetupError(f"tolerance is {tolerance!r}. Give a number from 0 to below 1, such as 1e-6.")
+        if sandbox is not None and (isinstance(sandbox, type) or not callable(getattr(sandbox, "run", None))):
+            raise SetupError(f"sandbox is {sandbox!r}. Give an object with a method run(job), such as LocalSandbox().")
+        self.examples = examples
+        self.timeout = timeout
+        self.sandbox = LocalSandbox() if sandbox is None else sandbox
+        self.limits = limits or Limits()
+        self.tolerance = tolerance
+
+    def extract(self, prediction: dspy.Prediction) -> dict[str, Any]:
+        """Return the program without fences or prose."""
+        return {"code": find_program(prediction.get("code"))}
+
+    def score(self, example: dspy.Example, prediction: dspy.Prediction) -> Verdict:
+        """Return the share of the example's `tests` that pass, and name the first failure."""
+        return self._judge(prediction, _hidden_tests(example), example.get("problem"))
+
+    def verify(self, inputs: Mapping[str, Any], prediction: dspy.Prediction) -> Verdict:
+        """Return the share of `public_tests` that pass, and accept if all do.
+
+        Without public tests nothing is accepted. A program that loads then scores 1, one that only parses 0.5, and
+        programs vote together if they differ only in layout, comments and the names of variables.
+        """
+        return self._judge(prediction, read_tests(inputs.get("public_tests"), "public_tests"), inputs.get("problem"))
+
+    def check(self, example: dspy.Example) -> None:
+        """Raise `DataError` if tests are missing, misnamed or malformed, do not compile or cannot fail."""
+        _hidden_tests(example)
+        fields = list(example.keys())
+        if "public_tests" not in fields:
+            if close := difflib.get_close_matches("public_tests", fields, n=1, cutoff=0.8):
+                raise DataError(f"There is a field `{close[0]}` but no `public_tests`. Rename it.")
+        elif read_tests(example["public_tests"], "public_tests") and "public_tests" not in example.inputs():
+            raise DataError(
+                "`public_tests` is not an input, so answers could not be verified with it. "
+                'Use .with_inputs("problem", "public_tests").'
+            )
+
+    def _judge(self, prediction: dspy.Prediction, tests: list[Test], problem: object) -> Verdict:
+        code = self.extract(prediction)["code"]
+        if len(code) > MAX_CHARACTERS:
+            return Verdict(0.0, f"The answer is longer than {MAX_CHARACTERS:,} characters.")
+        try:
+            tree = parse(code)
+        except SyntaxError as error:
+            line = f" on line {error.lineno} (`{short(error.text.strip())}`)" if error.text else ""
+            return Verdict(0.0, f"The program does not compile. SyntaxError: {error.msg}{line}")
+        if not tree.body:
+            return Verdict(0.0, "The answer holds no code.")
+        limits = dataclasses.replace(self.limits, seconds=self.timeout)
+        grader = Grader(code, str(problem or ""), self.sandbox, limits, self.tolerance)
+        if not tests:
+            if failure := grader.load_failure():
+                return Verdict(0.5, f"Failed at {failure}")
+            return Verdict(1.0, "The program loads. There are no tests to run.", vote=_digest(_shape(tree)))
+        outcomes = list(grader.outcomes(tests))
+        failures = [outcome.failure for outcome in outcomes if outcome.failure]
+        passed = len(outcomes) - len(failures)
+        report = f"Passed {passed} of {len(outcomes)} tests." + (f" First failure: {failures[0]}" if failures else "")
+        # Crashing alike is no sign of being right, so only values vote.
+        behaviour = [outcome.failure if outcome.answered else None for outcome in outcomes]
+        vote = _digest(behaviour) if any(outcome.answered for outcome in outcomes) else None
+        return Verdict(passed / len(outcomes), report, accepted=not failures, vote=vote)
+
+
+def _hidden_tests(example: dspy.Example) -> list[Test]:
+    fields = list(example.keys())
+    if "tests" not in fields:
+        close = [name for name in fields if "test" in name.lower() and name != "public_tests"]
+        remedy = f"Rename `{close[0]}` to `tests`." if close else f"Add `tests`: {FORMS}."
+        raise DataError(f"There is no field `tests`, only {fields}. {remedy}")
+    if not (tests := read_tests(example["tests"], "tests")):
+        raise DataError(f"`tests` is empty, so no answer can be scored. Give {FORMS}.")
+    return tests
+
+
+def _shape(tree: ast.Module) -> list[object]:
+    """Return what is left of a program without its docstrings, annotations and choice of variable names."""
+    nodes: list[ast.AST] = [tree]
+    variables = {binding(node) for node in ast.walk(tree) if isinstance(node, ast.Name | ast.arg)}
+    numbers: dict[object, int] = {}
+    shape: list[object] = []
+    for node in nodes:
+        if isinstance(node, DEFINITIONS) and ast.get_docstring(node) is not None:
+            del node.body[0]
+        for field, value in ast.iter_fields(node):
+            if field in ("annotation", "returns"):
+                continue
+            values = value if isinstance(value, list) else [value]
+            nodes += [child for child in values if isinstance(child, ast.AST)]
+            if field in ("id", "arg") and value in variables:
+                values = [numbers.setdefault(value, len(numbers))]
+            shape.append([type(one).__name__ if isinstance(one, ast.AST) else _literal(one) for one in values])
+    return shape
+
+
+def _literal(value: object) -> object:
+    return hex(value) if type(value) is int else value  # repr refuses very long integers.
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]

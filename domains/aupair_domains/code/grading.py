@@ -1,0 +1,156 @@
+"""Runs the tests of one answer, each in a fresh process."""
+
+from __future__ import annotations
+
+import ast
+import json
+import re
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from aupair_dspy.errors import DataError, OutageError
+
+from . import feedback, harness, outputs
+from .instrument import Guarded
+from .sandbox import Job, Limits, Result, Sandbox
+from .suites import Case, PytestFile, Test
+from .syntax import reads_stdin
+
+SCRIPT = """
+__import__("random").seed(0)
+__file__ = __import__("sys").argv[0] = "solution.py"
+exec(compile(__import__("pathlib").Path(__file__).read_text("utf-8"), __file__, "exec"))
+"""
+NO_TEST = Guarded("", "", (), frozenset(), needs_names=False, fixed_skips=False)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How one test went.
+
+    Attributes:
+        failure: The test and what went wrong, or "" for a pass.
+        answered: Whether the program came back with a value, right or wrong.
+    """
+
+    failure: str = ""
+    answered: bool = True
+
+
+@dataclass(frozen=True)
+class Grader:
+    """Runs tests against `code`, an answer to `problem`."""
+
+    code: str
+    problem: str
+    sandbox: Sandbox
+    limits: Limits
+    tolerance: float
+
+    def outcomes(self, tests: Sequence[Test]) -> Iterator[Outcome]:
+        """Yield one outcome for each test, and for each test in a pytest file."""
+        floats = outputs.float_columns(test.output for test in tests if isinstance(test, Case))
+        subjects = self._subjects([getattr(test, "test", test) for test in tests if not isinstance(test, Case)])
+        unloadable = None
+        for test in tests:
+            if isinstance(test, Case):
+                yield self._case(test, floats)
+            elif isinstance(test, PytestFile):
+                yield from self._pytest(test.test, subjects)
+            elif unloadable:  # Loading does not depend on the test, so a hang there is waited for only once.
+                yield unloadable
+            else:
+                outcome, notes = self._trial("blocks", test, subjects=subjects)
+                unloadable = None if "loaded" in notes else outcome
+                yield outcome
+
+    def load_failure(self) -> str:
+        """Say why the program cannot be loaded, or return "". A script may well fail for want of input."""
+        outcome, notes = self._trial("blocks", NO_TEST, subjects=[])
+        wants_input = notes.get("error") in ("EOFError", "ValueError", "IndexError", "StopIteration", "SystemExit")
+        return "" if wants_input and reads_stdin(self.code) else outcome.failure
+
+    def _subjects(self, tests: Sequence[Any]) -> list[str]:
+        """Return the builtins that the answer is meant to define anew. Tests get the true ones for all others."""
+        alone = {name for test in tests if not test.needs_names for name in test.builtins}
+        others = {name for test in tests for name in test.builtins}
+        return sorted(alone | {name for name in others if re.search(rf"(`|\b(def|class) ){name}\b", self.problem)})
+
+    def _case(self, case: Case, floats: frozenset[int]) -> Outcome:
+        stdin = case.input.replace("\r\n", "\n").encode(errors="replace")
+        result = self.sandbox.run(
+            Job(("python", "-c", SCRIPT), {"solution.py": self.code.encode()}, stdin, self.limits)
+        )
+        name = f"input {feedback.short(repr(case.input[:1000]))}"
+        error = "" if result.exceeded else feedback.traceback_of(result.stderr, self.code)
+        if result.exceeded or result.status:
+            expected = feedback.short(repr(case.output[:1000].rstrip()))
+            error = error or feedback.ending(result, self.limits)
+            return Outcome(f"{name}: expected {expected}, but the program {error}", answered=False)
+        printed = result.stdout.decode(errors="surrogateescape")
+        if difference := outputs.difference(case.output, printed, tolerance=self.tolerance, floats=floats):
+            return Outcome(f"{name}: {difference}" + (error and f"; it {error}"), answered=bool(printed.strip()))
+        return Outcome()
+
+    def _pytest(self, test: Guarded, subjects: list[str]) -> Iterator[Outcome]:
+        place, count = 0, 1
+        while place < count:
+            outcome, notes = self._trial("pytests", test, subjects=subjects, place=place, fixed_skips=test.fixed_skips)
+            if place == 0:
+                count = notes.get("count", 1)
+            if count == 0:
+                raise DataError(
+                    "pytest finds no test that is not skipped. Add a function whose name starts with test_."
+                )
+            yield outcome
+            place += 1
+
+    def _trial(self, runner: str, test: Guarded, **spec: object) -> tuple[Outcome, dict[str, Any]]:
+        mark, secret = secrets.token_hex(8), secrets.token_hex(16).encode()
+        files = {
+            "solution.py": self.code.encode(),
+            "spec": json.dumps({"test": test.source, "mark": mark, **spec}).encode(),
+            "secret": secret,
+        }
+        preload = ("pytest", "unittest", "pdb") if runner == "pytests" else ()
+        result = self.sandbox.run(Job(harness.command(runner), files, limits=self.limits, preload=preload))
+        notes: dict[str, Any] = {}
+        for note in re.findall(rb"%b(\{.*)" % mark.encode(), result.stdout)[:10]:
+            with suppress(ValueError):
+                notes = json.loads(note) | notes
+        if secret in result.stdout and not result.exceeded:
+            return Outcome(), notes
+        if not (notes or result.exceeded) and (reason := _harness_error(result)):
+            raise reason
+        return self._failure(test, notes, result), notes
+
+    def _failure(self, test: Guarded, notes: dict[str, Any], result: Result) -> Outcome:
+        statement = feedback.failed_statement(test, notes.get("test_line"))
+        if "error" not in notes or result.exceeded:
+            what = f"the program {feedback.ending(result, self.limits)}"
+        elif notes["fraud"]:
+            what = notes["fraud"]
+        elif notes["asserted"]:
+            what = feedback.mismatch(test, statement, notes)
+        else:
+            error = f"{notes['error']}: {notes['message']}"
+            what = feedback.raised(
+                error if statement else notes.get("uncollected", error), notes["program_line"], self.code
+            )
+        if "loaded" not in notes:
+            return Outcome(f"loading the program: {what}", answered=False)
+        source = statement and ast.get_source_segment(test.original, statement)
+        source = source or ("" if "name" in notes else test.original.strip())
+        name = " ".join(filter(None, [feedback.short(notes.get("name", "")), source and f"`{feedback.short(source)}`"]))
+        return Outcome(f"{name}: {what}", answered=bool(notes.get("asserted") and not notes["fraud"]))
+
+
+def _harness_error(result: Result) -> Exception | None:
+    """Explain a run in which the answer was never reached, which must not become a score."""
+    reason = (result.stderr.decode(errors="replace").strip().splitlines() or [f"status {result.status}"])[-1]
+    if b'File "test_solution.py"' in result.stderr and reason.startswith("SyntaxError"):
+        return DataError(f"A test does not compile: {reason}. Correct it.")
+    return OutageError(f"The sandbox could not start a test: {reason}")

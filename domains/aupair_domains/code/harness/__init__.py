@@ -1,0 +1,18 @@
+"""The code that runs inside the sandbox, beside the answer.
+
+It travels as the source of `python -c`, so a sandbox needs nothing installed but Python, and pytest for pytest source.
+"""
+
+import re
+from functools import cache
+from importlib.resources import files
+
+
+@cache
+def command(runner: str) -> tuple[str, ...]:
+    """Return the command that runs one test with `blocks` or `pytests`. The modules are joined into one source."""
+    source = "".join((files(__name__) / f"{name}.py").read_text("utf-8") for name in ("honesty", "trial", runner))
+    source = re.sub(r"(?m)^from (\.\w+|__future__) import .*$", "", source)
+    # Functions keep the builtins that they were defined with, so these are out of an answer's reach.
+    start = "from __future__ import annotations\nimport builtins\n__builtins__ = dict(vars(builtins))\n"
+    return ("python", "-c", f"{start}{source}\nconclude(take('secret'), Trial().attempt(run))")

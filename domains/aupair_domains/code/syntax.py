@@ -1,0 +1,68 @@
+"""Reading Python source without running it."""
+
+from __future__ import annotations
+
+import ast
+import os
+import re
+import sys
+import threading
+import warnings
+
+MAX_CHARACTERS = 1_000_000
+DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+
+# Python 3.11 counts the depth of syntax trees in one variable for all threads.
+_parsing = threading.Lock()
+if sys.platform != "win32":
+    os.register_at_fork(before=_parsing.acquire, after_in_parent=_parsing.release, after_in_child=_parsing.release)
+
+
+def parse(source: str) -> ast.Module:
+    """Parse source, raising `SyntaxError` for every kind of failure and warning of nothing."""
+    with _parsing:
+        warnings.filterwarnings("ignore", module="<aupair>")
+        try:
+            return ast.parse(source, "<aupair>")
+        except (ValueError, RecursionError, MemoryError) as error:
+            raise SyntaxError("invalid characters" if isinstance(error, ValueError) else "nested too deeply") from error
+
+
+def try_parse(source: str) -> ast.Module | None:
+    """Parse source, or return `None`."""
+    try:
+        return parse(source)
+    except SyntaxError:
+        return None
+
+
+def lines_of(source: str) -> list[str]:
+    """Split at the line ends that Python counts, which are fewer than those of `str.splitlines`."""
+    return re.split(r"\r\n?|\n", source)
+
+
+def used(node: ast.AST) -> set[str]:
+    """Return the names that are read anywhere in a node."""
+    return {child.id for child in ast.walk(node) if isinstance(child, ast.Name) and isinstance(child.ctx, ast.Load)}
+
+
+def binding(node: ast.AST) -> str | None:
+    """Return the name that this very node binds."""
+    if isinstance(node, ast.Name):
+        return node.id if isinstance(node.ctx, ast.Store) else None
+    if isinstance(node, ast.alias):
+        return (node.asname or node.name).partition(".")[0]
+    if isinstance(node, ast.arg):
+        return node.arg
+    return node.name if isinstance(node, (*DEFINITIONS, ast.ExceptHandler)) else None
+
+
+def bound(statement: ast.AST) -> set[str]:
+    """Return the names that a statement binds in its own scope."""
+    nodes = [statement] if isinstance(statement, DEFINITIONS) else ast.walk(statement)
+    return {name for node in nodes if (name := binding(node))}
+
+
+def reads_stdin(source: str) -> bool:
+    """Tell whether source seems to read standard input."""
+    return bool(re.search(r"(?<![\w.])input\(|\bstdin\b|\b(open|read)\(0\b|\bfileinput\b", source))
