@@ -30,7 +30,7 @@ def short(text: str, start: int = 0) -> str:
 
 def contrast(expected: str, got: str) -> str:
     """Set two values side by side, starting long ones near their first difference."""
-    same = len(os.path.commonprefix([expected[:20_000], got[:20_000]]))
+    same = len(os.path.commonprefix([expected[:20_000], got[:20_000]]))  # noqa: RUF071
     start = same - 40 if same > WIDTH - 40 else 0
     return f"expected {short(expected, start)}, got {short(got, start)}"
 

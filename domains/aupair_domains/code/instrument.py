@@ -47,7 +47,7 @@ def guard(source: str, *, pytest: bool = False) -> Guarded:
     except SyntaxError as error:
         raise DataError(f"does not compile: {error.msg} on line {error.lineno or 1}. Correct it.") from None
     nodes = _walk(tree)
-    names = {node.id for node in nodes if isinstance(node, ast.Name)} - set(map(binding, nodes))
+    names = _free_names(tree, nodes)
     imports = {node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)}
     imports |= {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
     if reason := _why_no_pytest(tree, nodes) if pytest else _why_no_block(tree, nodes):
@@ -68,6 +68,17 @@ def _walk(root: ast.AST) -> list[ast.AST]:
         elif not isinstance(node, ast.Constant | ast.Name):
             nodes += ast.iter_child_nodes(node)
     return nodes
+
+
+def _free_names(tree: ast.Module, nodes: list[ast.AST]) -> set[str]:
+    """Return the names that are read but not bound. In `def check(f): ...; check(f)`, the second `f` is one."""
+    outer = [node for statement in tree.body if not isinstance(statement, DEFINITIONS) for node in _walk(statement)]
+    outer += [statement for statement in tree.body if isinstance(statement, DEFINITIONS)]
+    return {
+        name
+        for scope in (nodes, outer)
+        for name in {node.id for node in scope if isinstance(node, ast.Name)} - set(map(binding, scope))
+    }
 
 
 def _callee(node: ast.AST) -> str:

@@ -49,7 +49,7 @@ class Inspector:
                     return kind
                 if kind.__name__ == "ndarray" and holds(lambda array: array.dtype.hasobject, item):
                     holders.append(list(item.flat))
-                elif kind.__eq__ is not object.__eq__:  # What an object holds cannot sway a comparison by identity.
+                elif any("__eq__" in vars(base) for base in kind.__mro__[:-1]):  # Else it is compared by identity.
                     holders.append(item)
             level = gc.get_referents(*holders) if self.objects_left > 0 else []
         return None

@@ -85,8 +85,8 @@ def _file_rules(root: Path, readable: list[str]) -> Ruleset:
 def _server_filter(*, landlock_truncates: bool) -> Filter:
     """The long filter, which jobs inherit so that they need not load it."""
     calls = Filter(default=Action.ERRNO | errno.ENOSYS)
-    for name in _known(*ALLOWED.split(), *SUPERVISED, *["truncate"] * landlock_truncates):
-        calls.allow(name)
+    for number in _known(*ALLOWED.split(), *SUPERVISED, *["truncate"] * landlock_truncates):
+        calls.allow(number)
     calls.errno("socket", errno.EACCES)
     for name in ("listxattr", "llistxattr", "flistxattr", "fallocate"):  # Callers fall back on this error alone.
         calls.errno(name, errno.ENOTSUP)
@@ -96,8 +96,8 @@ def _server_filter(*, landlock_truncates: bool) -> Filter:
 def _job_filter() -> Filter:
     """The short filter that takes away what only the server needs, and looks at arguments."""
     calls = Filter(flags=FilterFlag.NEW_LISTENER)
-    for name in _known(*SUPERVISED):
-        calls.notify(name)
+    for number in _known(*SUPERVISED):
+        calls.notify(number)
     # Both seem to succeed and do nothing, so that one signal to the group always ends the whole job.
     calls.errno("setsid", 0)
     calls.errno("setpgid", 0)

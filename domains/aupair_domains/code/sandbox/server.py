@@ -118,7 +118,7 @@ class Server:
             meter = Meter(pid, self.root, limits, forked=not self.linux)
             supervisor = self.supervise(descriptors[0], meter) if self.linux else None
             events = select.poll()
-            for source in (self.control, self.woken, *descriptors):
+            for source in (self.control.fileno(), self.woken, *descriptors):
                 events.register(source, select.POLLIN)
             while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
                 if exceeded := meter.exceeded():

@@ -45,7 +45,7 @@ class Worker:
                 self.process = subprocess.Popen(
                     # -S, because .pth files run code and put editable projects on the path.
                     [sys.executable, "-S", "-P", "-c", BOOT, json.dumps(self._settings(isolate, preload))],
-                    stdin=theirs,
+                    stdin=theirs.fileno(),
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,
                     cwd="/",
