@@ -1,0 +1,48 @@
+"""The database and questions of the SQL demo: a small shop, at the level of the embedded model."""
+
+from __future__ import annotations
+
+import hashlib
+import sqlite3
+import tempfile
+import tomllib
+import warnings
+from contextlib import closing
+from importlib.resources import files
+from pathlib import Path
+
+import dspy
+from platformdirs import user_cache_path
+
+from aupair_domains.sql import TextToSQL
+from aupair_dspy.domain import Domain
+
+
+def demo() -> tuple[dspy.Module, Domain, list[dspy.Example], list[dspy.Example]]:
+    """Return the program, the domain, the training examples and the held-out ones.
+
+    The questions are listed by query shape and dealt out in turn, so both halves cover every shape.
+    """
+    entries = tomllib.loads(_bundled("demo_questions.toml"))["questions"]
+    examples = [dspy.Example(**entry).with_inputs("question") for entry in entries]
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", 'Field name "schema"')  # It hides a deprecated pydantic method, harmlessly.
+        program = dspy.Predict("question, schema -> sql")
+    return program, TextToSQL(_database()), examples[0::2], examples[1::2]
+
+
+def _bundled(name: str) -> str:
+    return (files("aupair_domains.sql") / name).read_text(encoding="utf-8")
+
+
+def _database() -> Path:
+    """Build the database in the user's cache folder. Its path stays the same, so that a run can be resumed."""
+    script = _bundled("demo_shop.sql")
+    path = user_cache_path("aupair", ensure_exists=True) / f"shop-{hashlib.sha256(script.encode()).hexdigest()[:12]}.db"
+    if not path.is_file():
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            draft = Path(folder) / path.name
+            with closing(sqlite3.connect(draft)) as connection:
+                connection.executescript(script)
+            draft.replace(path)
+    return path
