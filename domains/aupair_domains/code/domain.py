@@ -9,19 +9,23 @@ import hashlib
 import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 from aupair_dspy.domain import Domain, Verdict
 from aupair_dspy.errors import DataError, SetupError
 
 from .extraction import find_program
 from .feedback import short
-from .grading import Grader
+from .grading import Grader, missing_modules
 from .sandbox import Limits, LocalSandbox, Sandbox
-from .suites import FORMS, Test, read_tests
+from .suites import FORMS, PytestFile, Test, read_tests, sources
 from .syntax import DEFINITIONS, MAX_CHARACTERS, binding, parse
 
 if TYPE_CHECKING:
     import dspy
+
+# Not on the domain itself, as a copy of it may be taken to another machine.
+_found_modules: WeakKeyDictionary[CodeRepair, set[str]] = WeakKeyDictionary()
 
 
 class CodeRepair(Domain):
@@ -78,17 +82,36 @@ class CodeRepair(Domain):
         return self._judge(prediction, read_tests(inputs.get("public_tests"), "public_tests"), inputs.get("problem"))
 
     def check(self, example: dspy.Example) -> None:
-        """Raise `DataError` if tests are missing, misnamed or malformed, do not compile or cannot fail."""
-        _hidden_tests(example)
+        """Make sure that the example's tests can be run here.
+
+        Raises:
+            DataError: Tests are missing, misnamed or malformed, cannot fail, do not compile or import what is absent.
+            SetupError: This machine cannot isolate programs.
+        """
+        hidden, public = _hidden_tests(example), read_tests(example.get("public_tests"), "public_tests")
         fields = list(example.keys())
         if "public_tests" not in fields:
             if close := difflib.get_close_matches("public_tests", fields, n=1, cutoff=0.8):
                 raise DataError(f"There is a field `{close[0]}` but no `public_tests`. Rename it.")
-        elif read_tests(example["public_tests"], "public_tests") and "public_tests" not in example.inputs():
+        elif public and "public_tests" not in example.inputs():
             raise DataError(
                 "`public_tests` is not an input, so answers could not be verified with it. "
                 'Use .with_inputs("problem", "public_tests").'
             )
+        modules = {"sys"} | {"pytest" for test in hidden + public if isinstance(test, PytestFile)}
+        for test in sources(hidden + public):
+            modules |= {name.partition(".")[0] for name in test.imports}
+            try:
+                parse(test.original, strict=True)
+            except SyntaxError as error:
+                raise DataError(f"A test does not compile: {error.msg} on line {error.lineno}. Correct it.") from None
+        found = _found_modules.setdefault(self, set())
+        if modules - found and (missing := missing_modules(self.sandbox, modules - found)):
+            raise DataError(
+                f"The tests import `{missing[0]}`, which the sandbox lacks. If that is the answer, import it as "
+                "`solution` or just use its names. Otherwise install it, and not as an editable project."
+            )
+        found |= modules
 
     def _judge(self, prediction: dspy.Prediction, tests: list[Test], problem: object) -> Verdict:
         code = self.extract(prediction)["code"]

@@ -6,11 +6,12 @@ import ast
 import re
 import textwrap
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from .syntax import DEFINITIONS, MAX_CHARACTERS, bound, lines_of, reads_stdin, try_parse, used
 
-MAX_BLOCKS = 40
+MAX_BLOCKS = 100
 OPENING = re.compile(r"(?:[ \t]*|[^`'\"#]*?(?:'\w[^`'\"#]*?)*[^`'\"\s] ?)(`{3,}+|~{3,}+) ?([\w+#.-]*+)[^`]*")
 PYTHON = re.compile(r"(i?py(thon|py)?[\d.]*|code)?", re.IGNORECASE)
 CODE_LINE = re.compile(
@@ -36,7 +37,7 @@ def find_program(reply: object) -> str:
     reply = getattr(reply, "code", reply)
     text = reply if isinstance(reply, str) else ""
     for _ in range(8):  # Each round takes off one wrapping.
-        if len(text) > MAX_CHARACTERS or try_parse(text) or (inner := _unwrap(text)) == text:
+        if len(text) > MAX_CHARACTERS or _is_code(text) or (inner := _unwrap(text)) == text:
             break
         text = inner
     return text
@@ -47,20 +48,15 @@ def _unwrap(text: str) -> str:
         r"\s*(?:\ufeff|(`+)(?:python )?(?=[^\n]*\1\s*$)|<code>)(.*?)(?:`*|</code>)\s*", text, re.S
     ):
         return wrapped[2]
-    if try_parse(flush := textwrap.dedent(text)):
+    if _is_code(flush := textwrap.dedent(text)):
         return flush
     if (answer := text.rpartition("</think>")[2]) != text and answer.strip():
         return answer
     lines = lines_of(text)
-    fenced = list(_fenced(lines))[-MAX_BLOCKS:]
-    blocks = [block for block in fenced if block.strip()] or list(_between_prose(lines))[-MAX_BLOCKS:]
+    fenced = list(islice(_fenced(lines), MAX_BLOCKS))
+    blocks = [block for block in fenced if block.strip()] or list(islice(_between_prose(lines), MAX_BLOCKS))
     parsed = [_statements(block) for block in blocks]
-    program: list[Statement] = []
-    for block in parsed:
-        if block and _is_program(block):
-            program = _revise(program, block) if program else block
-        elif block and all(isinstance(one.node, ast.Import | ast.ImportFrom | ast.Assign) for one in block):
-            program = program if _is_program(program) else program + block
+    program = _assemble([block for block in parsed if block])
     broken = [block for block, statements in zip(blocks, parsed, strict=True) if statements is None]
     # Without fences, a part that does not parse is the program's own syntax error.
     if _is_program(program) and (fenced or not broken):
@@ -68,7 +64,30 @@ def _unwrap(text: str) -> str:
     if broken:
         return max(broken, key=len) if fenced else text
     calls = [block for block in blocks if "(" in block] or blocks
-    return calls[-1] if calls else text
+    return calls[-1] if calls else (re.findall(r"`((?:def|class) [^`]+)`", text) or [text])[-1]
+
+
+def _assemble(blocks: list[list[Statement]]) -> list[Statement]:
+    """Join the blocks that make up the program, leaving out examples of its use."""
+    program: list[Statement] = []
+    for block in blocks:
+        imports = [isinstance(one.node, ast.Import | ast.ImportFrom) for one in block]
+        values = [one.node for one in block if isinstance(one.node, ast.Assign)]
+        setup = sum(imports) + len(values) == len(block)
+        if _is_program(block) or (setup and all(name.isupper() for node in values for name in bound(node))):
+            program = _revise(program, block) if _is_program(program + block) else program + block
+        elif setup and not _is_program(program):
+            program += block
+    return program
+
+
+def _is_code(text: str) -> bool:
+    """Tell whether text parses, and not merely because a heading such as `Solution` is a name."""
+    if (tree := try_parse(text)) is None:
+        return False
+    words = [node.value for node in tree.body if isinstance(node, ast.Expr)]
+    words += [node.target for node in tree.body if isinstance(node, ast.AnnAssign) and not node.value]
+    return not any(isinstance(word, ast.Name) and word.id.istitle() and text.count(word.id) == 1 for word in words)
 
 
 def _fenced(lines: list[str]) -> Iterator[str]:
@@ -79,7 +98,7 @@ def _fenced(lines: list[str]) -> Iterator[str]:
         if not (opening := len(line) < 500 and OPENING.fullmatch(line)):
             lead_in = line.strip() or lead_in
             continue
-        if not found and not opening[2] and not any(opening[1] in later for later in lines[place:]):
+        if not found and not opening[2] and not any(opening[1] in later for later in islice(lines, place, None)):
             before = "\n".join(lines[: place - 1])
             if _is_program(_statements(before) or []):  # The opening fence was part of the prompt.
                 yield before
@@ -107,8 +126,7 @@ def _until_fence(lines: list[str], start: int, fence: str) -> tuple[str, int]:
     if quote:  # The string was never closed, or was no string.
         end = next((end for end in range(start, len(lines)) if lines[end].strip() == fence), len(lines))
         return textwrap.dedent("\n".join(lines[start:end])), end + 1
-    rest = textwrap.dedent("\n".join(lines[start:]))
-    return rest, len(lines)
+    return textwrap.dedent("\n".join(lines[start:])), len(lines)
 
 
 def _between_prose(lines: list[str]) -> Iterator[str]:
@@ -183,8 +201,8 @@ def _revise(draft: list[Statement], block: list[Statement]) -> list[Statement]:
                 kept[place] = statement
                 wanted |= used(node)
     old = [kept[place] for place in sorted(kept)]
-    if script and not any(_defines(one.node) or isinstance(one.node, ast.If) for one in block):
-        block = _as_main(block) if any(_defines(one.node) and bound(one.node) & wanted for one in old) else block
+    if script and not reads_stdin(_text(draft)) and any(_defines(one.node) and bound(one.node) & wanted for one in old):
+        block = _guard_driver(block)
     # What needs the new definitions while loading has to follow them.
     late = [not isinstance(one.node, ast.FunctionDef) and bool(used(one.node) & rebound) for one in old]
     cut = late.index(True) if any(late) and not (script and runs) else len(old)
@@ -195,6 +213,11 @@ def _revise(draft: list[Statement], block: list[Statement]) -> list[Statement]:
     return _statements("\n\n".join(_text(part) for part in (old[:cut], block, old[cut:]) if part)) or block
 
 
-def _as_main(block: list[Statement]) -> list[Statement]:
-    """Guard a block that feeds input to earlier functions, so that it suits asserts and stdin cases alike."""
-    return _statements('if __name__ == "__main__":\n' + textwrap.indent(_text(block), "    ")) or block
+def _guard_driver(block: list[Statement]) -> list[Statement]:
+    """Guard the end of a block that feeds input to earlier functions, so that it suits asserts and stdin cases alike."""
+    closed = (*DEFINITIONS, ast.Import, ast.ImportFrom)
+    start = max((place + 1 for place, one in enumerate(block) if isinstance(one.node, closed)), default=0)
+    driver = _text(block[start:])
+    if not driver.strip() or "__name__" in driver or STRING.search(driver):
+        return block
+    return block[:start] + (_statements('if __name__ == "__main__":\n' + textwrap.indent(driver, "    ")) or [])

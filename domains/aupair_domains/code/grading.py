@@ -6,7 +6,7 @@ import ast
 import json
 import re
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -14,17 +14,22 @@ from typing import Any
 from aupair_dspy.errors import DataError, OutageError
 
 from . import feedback, harness, outputs
-from .instrument import Guarded
+from .instrument import Guarded, guard
 from .sandbox import Job, Limits, Result, Sandbox
-from .suites import Case, PytestFile, Test
+from .suites import Case, PytestFile, Test, sources
 from .syntax import reads_stdin
+
+Notes = dict[str, Any]
 
 SCRIPT = """
 __import__("random").seed(0)
 __file__ = __import__("sys").argv[0] = "solution.py"
 exec(compile(__import__("pathlib").Path(__file__).read_text("utf-8"), __file__, "exec"))
 """
-NO_TEST = Guarded("", "", (), frozenset(), needs_names=False, fixed_skips=False)
+FIND_MODULES = """
+import importlib.util, sys
+print(*(name for name in sys.argv[1:] if not importlib.util.find_spec(name)))
+"""
 
 
 @dataclass(frozen=True)
@@ -53,7 +58,7 @@ class Grader:
     def outcomes(self, tests: Sequence[Test]) -> Iterator[Outcome]:
         """Yield one outcome for each test, and for each test in a pytest file."""
         floats = outputs.float_columns(test.output for test in tests if isinstance(test, Case))
-        subjects = self._subjects([getattr(test, "test", test) for test in tests if not isinstance(test, Case)])
+        subjects = self._subjects(sources(tests))
         unloadable = None
         for test in tests:
             if isinstance(test, Case):
@@ -69,11 +74,11 @@ class Grader:
 
     def load_failure(self) -> str:
         """Say why the program cannot be loaded, or return "". A script may well fail for want of input."""
-        outcome, notes = self._trial("blocks", NO_TEST, subjects=[])
+        outcome, notes = self._trial("blocks", Guarded(), subjects=[])
         wants_input = notes.get("error") in ("EOFError", "ValueError", "IndexError", "StopIteration", "SystemExit")
         return "" if wants_input and reads_stdin(self.code) else outcome.failure
 
-    def _subjects(self, tests: Sequence[Any]) -> list[str]:
+    def _subjects(self, tests: Sequence[Guarded]) -> list[str]:
         """Return the builtins that the answer is meant to define anew. Tests get the true ones for all others."""
         alone = {name for test in tests if not test.needs_names for name in test.builtins}
         others = {name for test in tests for name in test.builtins}
@@ -98,9 +103,11 @@ class Grader:
     def _pytest(self, test: Guarded, subjects: list[str]) -> Iterator[Outcome]:
         place, count = 0, 1
         while place < count:
-            outcome, notes = self._trial("pytests", test, subjects=subjects, place=place, fixed_skips=test.fixed_skips)
+            outcome, notes = self._trial("pytests", test, subjects=subjects, place=place)
             if place == 0:
                 count = notes.get("count", 1)
+                if "uncollected" in notes and not notes.get("test_line"):
+                    self._prove_pytest()
             if count == 0:
                 raise DataError(
                     "pytest finds no test that is not skipped. Add a function whose name starts with test_."
@@ -108,26 +115,46 @@ class Grader:
             yield outcome
             place += 1
 
-    def _trial(self, runner: str, test: Guarded, **spec: object) -> tuple[Outcome, dict[str, Any]]:
+    def _prove_pytest(self) -> None:
+        """Raise unless pytest works in this sandbox, so that its own breakdown is not blamed on an answer."""
+        test = guard("def test_control(): assert control", pytest=True)
+        passed, notes, _ = self._run("control = 1", "pytests", test, {"subjects": [], "place": 0})
+        if not passed:
+            raise OutageError(f"pytest does not work in the sandbox: {notes.get('uncollected', notes.get('message'))}")
+
+    def _trial(self, runner: str, test: Guarded, **spec: object) -> tuple[Outcome, Notes]:
+        passed, notes, result = self._run(self.code, runner, test, spec)
+        if not (notes or result.exceeded):
+            # Either the harness did not start, which is no score, or the answer wiped its notes.
+            _, signs_of_life, control = self._run("", runner, test, spec)
+            if not signs_of_life:
+                reason = control.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+                if reason.startswith("SyntaxError"):
+                    raise DataError(f"A test does not compile: {reason}. Correct it.")
+                raise OutageError(f"The sandbox could not start a test: {reason or f'status {control.status}'}")
+            passed, notes, result = self._run(self.code, runner, test, spec)
+        return Outcome() if passed else self._failure(test, notes, result), notes
+
+    def _run(self, code: str, runner: str, test: Guarded, spec: dict[str, object]) -> tuple[bool, Notes, Result]:
         mark, secret = secrets.token_hex(8), secrets.token_hex(16).encode()
-        files = {
-            "solution.py": self.code.encode(),
-            "spec": json.dumps({"test": test.source, "mark": mark, **spec}).encode(),
-            "secret": secret,
+        spec = spec | {
+            "test": test.source,
+            "mark": mark,
+            "fixed_skips": test.fixed_skips,
+            "imports": sorted(test.imports - {"builtins", "sys"}),
+            "one_of": [] if test.needs_names else sorted(test.builtins),
+            "shared": re.findall(r"\w+", " ".join(re.findall(r"\bglobal ([\w, ]+)", code))),
         }
+        files = {"solution.py": code.encode(), "spec": json.dumps(spec).encode(), "secret": secret}
         preload = ("pytest", "unittest", "pdb") if runner == "pytests" else ()
         result = self.sandbox.run(Job(harness.command(runner), files, limits=self.limits, preload=preload))
-        notes: dict[str, Any] = {}
-        for note in re.findall(rb"%b(\{.*)" % mark.encode(), result.stdout)[:10]:
-            with suppress(ValueError):
-                notes = json.loads(note) | notes
-        if secret in result.stdout and not result.exceeded:
-            return Outcome(), notes
-        if not (notes or result.exceeded) and (reason := _harness_error(result)):
-            raise reason
-        return self._failure(test, notes, result), notes
+        notes: Notes = {}
+        for note in result.stdout.split(mark.encode(), 10)[1:]:
+            with suppress(ValueError, TypeError):
+                notes = json.loads(note.partition(b"\n")[0]) | notes
+        return secret in result.stdout and not result.exceeded, notes, result
 
-    def _failure(self, test: Guarded, notes: dict[str, Any], result: Result) -> Outcome:
+    def _failure(self, test: Guarded, notes: Notes, result: Result) -> Outcome:
         statement = feedback.failed_statement(test, notes.get("test_line"))
         if "error" not in notes or result.exceeded:
             what = f"the program {feedback.ending(result, self.limits)}"
@@ -148,9 +175,9 @@ class Grader:
         return Outcome(f"{name}: {what}", answered=bool(notes.get("asserted") and not notes["fraud"]))
 
 
-def _harness_error(result: Result) -> Exception | None:
-    """Explain a run in which the answer was never reached, which must not become a score."""
-    reason = (result.stderr.decode(errors="replace").strip().splitlines() or [f"status {result.status}"])[-1]
-    if b'File "test_solution.py"' in result.stderr and reason.startswith("SyntaxError"):
-        return DataError(f"A test does not compile: {reason}. Correct it.")
-    return OutageError(f"The sandbox could not start a test: {reason}")
+def missing_modules(sandbox: Sandbox, names: Iterable[str]) -> list[str]:
+    """Return the top-level modules that a program in the sandbox cannot import."""
+    result = sandbox.run(Job(("python", "-c", FIND_MODULES, *sorted(names))))
+    if result.status:
+        raise OutageError(f"The sandbox could not run Python: {result.stderr.decode(errors='replace')[-200:]}")
+    return result.stdout.decode().split()

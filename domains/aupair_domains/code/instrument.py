@@ -6,6 +6,7 @@ import ast
 import builtins
 import re
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -14,6 +15,7 @@ from aupair_dspy.errors import DataError
 from .syntax import DEFINITIONS, binding, lines_of, parse, used
 
 BUILTINS = frozenset(vars(builtins))
+INDIRECT = frozenset({"eval", "exec", "globals", "locals", "vars", "dir", "open", "__import__"})
 COMPARING = re.compile(r"assert[A-Z_]\w*|(is|all)close|approx|array_equal|eq|ne|count|index")
 CHECKING = re.compile(r"assert\w*|raises|warns|fail\w*|exit")
 
@@ -27,16 +29,18 @@ class Guarded:
         source: The same lines, with each compared value wrapped in `__guard__(value, site)`.
         sites: The line and text of each wrapped expression.
         builtins: The builtins that the test reads.
+        imports: The modules that it always imports, but for `solution`.
         needs_names: Whether it reads names that only the answer can define.
         fixed_skips: Whether all conditions for skipping are independent of the answer.
     """
 
-    original: str
-    source: str
-    sites: tuple[tuple[int, str], ...]
-    builtins: frozenset[str]
-    needs_names: bool
-    fixed_skips: bool
+    original: str = ""
+    source: str = ""
+    sites: tuple[tuple[int, str], ...] = ()
+    builtins: frozenset[str] = frozenset()
+    imports: frozenset[str] = frozenset()
+    needs_names: bool = True
+    fixed_skips: bool = False
 
 
 @lru_cache(maxsize=2048)
@@ -48,15 +52,26 @@ def guard(source: str, *, pytest: bool = False) -> Guarded:
         raise DataError(f"does not compile: {error.msg} on line {error.lineno or 1}. Correct it.") from None
     nodes = _walk(tree)
     names = _free_names(tree, nodes)
-    imports = {node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)}
-    imports |= {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
+    by_import = "solution" in _imports(nodes)
     if reason := _why_no_pytest(tree, nodes) if pytest else _why_no_block(tree, nodes):
         raise DataError(reason)
-    if not names and "solution" not in imports:
-        raise DataError("never uses the answer, so it cannot tell right from wrong. Call the answer's code by name.")
-    needs_names = "solution" in imports or bool(names - BUILTINS - {"math"})
+    if not names and not by_import:
+        raise DataError(
+            "never uses the answer, so it cannot tell right from wrong. Use its names directly, or import it as `solution`."
+        )
+    needs_names = by_import or bool(names - BUILTINS - {"math"} or names & INDIRECT)
     text, sites = _wrap(source, dict(pair for node in nodes for pair in _compared(node)))
-    return Guarded(source, text, sites, BUILTINS & names, needs_names, pytest and _fixed_skips(nodes))
+    imports = _imports(tree.body) - {"solution"}
+    return Guarded(source, text, sites, BUILTINS & names, imports, needs_names, pytest and _fixed_skips(nodes))
+
+
+def _imports(nodes: Sequence[ast.AST]) -> frozenset[str]:
+    """Return the imported modules. A star from `solution` adds nothing to the names that a test sees anyway."""
+    plain = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
+    parts = [node for node in nodes if isinstance(node, ast.ImportFrom) and node.module]
+    return frozenset(
+        plain | {node.module or "" for node in parts if (node.module, node.names[0].name) != ("solution", "*")}
+    )
 
 
 def _walk(root: ast.AST) -> list[ast.AST]:

@@ -48,6 +48,11 @@ def read_tests(tests: object, field: str) -> list[Test]:
     return [_test(test, f"`{field}[{place}]`") for place, test in enumerate(tests)]
 
 
+def sources(tests: Sequence[Test]) -> list[Guarded]:
+    """Return the Python source among tests."""
+    return [test.test if isinstance(test, PytestFile) else test for test in tests if not isinstance(test, Case)]
+
+
 def _test(test: object, name: str) -> Guarded | Case:
     if isinstance(test, str):
         return _source(test, name, pytest=False)

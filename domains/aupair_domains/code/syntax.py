@@ -18,11 +18,16 @@ if sys.platform != "win32":
     os.register_at_fork(before=_parsing.acquire, after_in_parent=_parsing.release, after_in_child=_parsing.release)
 
 
-def parse(source: str) -> ast.Module:
-    """Parse source, raising `SyntaxError` for every kind of failure and warning of nothing."""
+def parse(source: str, *, strict: bool = False) -> ast.Module:
+    """Parse source, raising `SyntaxError` for every kind of failure and warning of nothing.
+
+    With `strict`, also raise for what only the compiler refuses, such as a `return` outside a function.
+    """
     with _parsing:
         warnings.filterwarnings("ignore", module="<aupair>")
         try:
+            if strict:
+                compile(source, "<aupair>", "exec", dont_inherit=True)
             return ast.parse(source, "<aupair>")
         except (ValueError, RecursionError, MemoryError) as error:
             raise SyntaxError("invalid characters" if isinstance(error, ValueError) else "nested too deeply") from error

@@ -5,29 +5,35 @@ from __future__ import annotations
 from types import ModuleType
 from typing import Any
 
-from .trial import Names, Trial
+from .trial import Trial
 
 
 class Globals(dict[str, Any]):
-    """The globals of a test. They act as the answer's own, except that neither replaces the other's functions."""
+    """The globals of a test, kept apart from the answer's so that neither replaces a name of the other by chance.
 
-    names: Names
+    Setup code still reaches the answer: functions, classes and modules that it lacks, constants, and the variables that
+    it declares `global`.
+    """
+
+    def __init__(self, trial: Trial) -> None:
+        self.program, self.builtins, self.shared = trial.names.program, trial.names, trial.spec["shared"]
+        super().__init__(
+            {name: value for name, value in self.program.items() if _is_code(value) and name not in trial.names},
+            __name__="__main__",
+            __builtins__=trial.names,
+        )
 
     def __setitem__(self, name: str, value: Any) -> None:
-        program = self.names.program
-        if name in self or name in self.names or _is_code(program.get(name)):
-            super().__setitem__(name, value)
-        elif _is_code(value):
-            super().__setitem__(name, value)
-            program.setdefault(name, value)
-        else:
-            program[name] = value
+        taken = name in self or name in self.builtins
+        if not taken and (name.isupper() or name in self.shared) and not _is_code(value):
+            self.program[name] = value
+            return
+        if not taken and _is_code(value):
+            self.program.setdefault(name, value)
+        super().__setitem__(name, value)
 
     def __delitem__(self, name: str) -> None:
-        if name in self:
-            super().__delitem__(name)
-        else:
-            del self.names.program[name]
+        self.pop(name, None)
 
 
 def _is_code(value: object) -> bool:
@@ -36,7 +42,5 @@ def _is_code(value: object) -> bool:
 
 def run(trial: Trial) -> None:
     """Raise unless the block passes."""
-    scope = Globals(__name__="__main__", __builtins__=trial.names)
-    scope.names = trial.names
     trial.load()
-    exec(trial.test, scope)
+    exec(trial.test, Globals(trial))

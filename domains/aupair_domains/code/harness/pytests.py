@@ -14,7 +14,9 @@ import pytest
 
 from .trial import Trial
 
-OPTIONS = "--assert=plain --capture=sys --tb=no --noconftest -q -c /dev/null --rootdir=. -p no:cacheprovider"
+OPTIONS = (
+    "--assert=plain --capture=no --tb=no --noconftest -q -c /dev/null --rootdir=. --confcutdir=. -p no:cacheprovider"
+)
 
 
 class Source(pytest.Module):
@@ -23,14 +25,6 @@ class Source(pytest.Module):
     trial: Trial
 
     def _getobj(self) -> ModuleType:
-        real_import = self.trial.names["__import__"]
-
-        def import_(name: str, scope: Any = None, local: Any = None, wanted: Any = (), level: int = 0) -> Any:
-            if name == "solution" and wanted == ("*",):
-                return ModuleType(name)
-            return real_import(name, scope, local, wanted, level)
-
-        self.trial.names["__import__"] = import_
         module = sys.modules["test_solution"] = ModuleType("test_solution")
         vars(module).update(__builtins__=self.trial.names, __file__=str(self.path))
         try:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import builtins
 import math
-import operator
 import os
 import random
 import sys
 from collections.abc import Callable
+from contextlib import suppress
+from importlib import import_module
 from json import dumps, loads
 from os import _exit, getpid, write
-from types import FunctionType, ModuleType
+from types import ModuleType
 from typing import Any
 
 from .honesty import ATOMS, Inspector, holds
@@ -41,8 +42,11 @@ class Trial:
         self.values: dict[int, Any] = {}
         self.fraud = ""
         self.originals: list[tuple[Any, dict[str, Any]]] = []
-        self.protect(math, operator)
-        self.names = Names(vars(builtins), math=math, __guard__=self.guard)
+        self.protect(math)
+        for name in self.spec["imports"]:
+            with suppress(ImportError):
+                self.protect(import_module(name))
+        self.names = Names(vars(builtins), math=math, __guard__=self.guard, __import__=_import)
 
     def note(self, **facts: object) -> None:
         """Tell the parent something at once, as the test may never end."""
@@ -54,6 +58,7 @@ class Trial:
 
     def load(self) -> None:
         """Import the answer as `solution`."""
+        self.note(started=True)
         module = sys.modules["solution"] = sys.modules["__main__"] = ModuleType("solution")
         module.__file__ = "solution.py"
         self.names.program = vars(module)
@@ -61,15 +66,15 @@ class Trial:
         with open("solution.py", encoding="utf-8") as source:  # noqa: PTH123
             code = compile(source.read(), "solution.py", "exec", dont_inherit=True)
         random.seed(0)
-        self.note(started=True)
         exec(code, vars(module))
         sys.settrace(None)
         sys.setprofile(None)
         self._check_tools()
-        for name in self.spec["subjects"]:
-            if isinstance(vars(module).get(name), FunctionType | type):
-                self.names[name] = vars(module)[name]
         self.note(loaded=True)
+        subjects = {name: vars(module)[name] for name in self.spec["subjects"] if callable(vars(module).get(name))}
+        self.names.update(subjects)
+        if self.spec["one_of"] and subjects.keys().isdisjoint(self.spec["one_of"]):
+            raise NameError("the program does not define " + " or ".join(self.spec["one_of"]))
 
     def guard(self, value: Any, site: int, searched: bool = False) -> Any:
         """Pass on a value that the test is about to compare, or to search with `in`, unless it matches everything."""
@@ -101,9 +106,12 @@ class Trial:
         for tool, before in self.originals:
             now = vars(tool)
             for name, value in before.items():
-                if now.get(name) is not value and callable(value):
+                if now.get(name) is not value and callable(value) and not self._test_replaces(name):
                     self.fraud = f"the program replaces {tool.__name__}.{name}, which tests rely on"
                     raise AssertionError
+
+    def _test_replaces(self, name: str) -> bool:
+        return any(mark in self.spec["test"] for mark in (f".{name} =", f".{name}=", f"{name}'", f'{name}"'))
 
     def _describe(self, error: BaseException) -> dict[str, object]:
         lines: dict[str, int] = {}
@@ -127,6 +135,13 @@ class Trial:
             return render(value)[:20_000].replace(self.folder, ".")
         except Exception:
             return f"<{type(value).__name__}>"
+
+
+def _import(name: str, scope: Any = None, local: Any = None, fromlist: Any = (), level: int = 0) -> ModuleType:
+    """Import for a test. It sees the answer's names anyway, and a star would let them hide builtins or pose as tests."""
+    if name == "solution" and fromlist == ("*",):
+        return ModuleType(name)
+    return __import__(name, scope, local, fromlist, level)
 
 
 def take(name: str) -> bytes:

@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 STREAMS = ("stdin", "stdout", "stderr")
+RUNNING = "running"  # A link to the id of the running job, for the parent to end it if the server is killed.
 ENTRY_BYTES = 16384  # An empty file costs an inode and time to delete, so it is charged too.
 
 
@@ -36,4 +37,4 @@ def holds_more(folder: Path, limit: int) -> bool:
             continue
         except OSError:
             return True
-    return False
+    return limit < 0

@@ -8,6 +8,7 @@ from __future__ import annotations
 import gc
 import importlib
 import json
+import marshal
 import math
 import os
 import resource
@@ -20,14 +21,21 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from types import CodeType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import macos
 from .interface import Exceeded, Limits
-from .scratch import STREAMS, remove
+from .scratch import RUNNING, STREAMS, remove
 from .usage import MB, TICK, Meter
 
-READY = b"ready"
+CONFINED, STARTED = b"C", b"S"
+
+
+class Child(NamedTuple):
+    """A fork of the server, and the socket between the two. In the fork itself `pid` is 0."""
+
+    pid: int
+    channel: socket.socket
 
 
 class Server:
@@ -36,6 +44,7 @@ class Server:
     def __init__(self, control: socket.socket, settings: dict[str, Any]) -> None:
         self.control, self.parent, self.root = control, settings["parent"], Path(settings["root"])
         self.streams = [str(self.root / "io" / name) for name in STREAMS]
+        self.running = self.root / RUNNING
         self.linux, self.wrapper = None, []
         own_path = sys.path[:]
         sys.path += settings["bindings"]
@@ -64,19 +73,34 @@ class Server:
         Raises:
             EOFError: The parent is done or dead.
         """
+        current = self._fork()
+        if not current.pid:
+            return self._await_job(current.channel)
         while True:
             request = self._request()
-            command, limits = request["command"], Limits(**request["limits"])
-            code = _compiled(command[2]) if command[:2] == ["python", "-c"] and not self.wrapper else None
-            ours, theirs = socket.socketpair()
-            if not (pid := os.fork()):
-                ours.close()
-                self._enter(theirs, limits)
-                return [*self.wrapper, sys.executable if command[0] == "python" else command[0], *command[1:]], code
-            theirs.close()
-            with ours:
-                status, exceeded = self._watch(pid, ours, limits)
+            limits = Limits(**request["limits"])
+            with suppress(ConnectionError):  # A fork that failed has left its reason.
+                current.channel.sendall(self._order(request["command"], limits))
+                current.channel.shutdown(socket.SHUT_WR)
+            following = self._fork()  # It confines itself while this job runs.
+            if not following.pid:
+                current.channel.close()
+                return self._await_job(following.channel)
+            with current.channel:
+                status, exceeded = self._watch(current, limits)
             self.control.sendall(json.dumps({"status": status, "exceeded": exceeded}).encode() + b"\n")
+            current = following
+
+    def _fork(self) -> Child:
+        ours, theirs = socket.socketpair()
+        pid = os.fork()
+        (theirs if pid else ours).close()
+        return Child(pid, ours if pid else theirs)
+
+    def _order(self, command: list[str], limits: Limits) -> bytes:
+        code = _compiled(command[2]) if command[:2] == ["python", "-c"] and not self.wrapper else None
+        argv = [*self.wrapper, sys.executable if command[0] == "python" else command[0], *command[1:]]
+        return marshal.dumps((["-c", *command[3:]] if code else argv, code, _resource_limits(limits)))
 
     def _request(self) -> Any:
         line = b""
@@ -90,31 +114,37 @@ class Server:
             line += chunk
         return json.loads(line)
 
-    def _enter(self, channel: socket.socket, limits: Limits) -> None:
-        """Turn this fork into the job's process, and tell the server whether that worked."""
+    def _await_job(self, channel: socket.socket) -> tuple[list[str], CodeType | None]:
+        """Confine this fork, wait for its one job, and tell the server how far that got."""
         try:
             os.setsid()
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
             self.control.close()
+            socket.send_fds(channel, [CONFINED], [self.linux.enter()] if self.linux else [])
+            argv, code, caps = marshal.loads(b"".join(iter(lambda: channel.recv(1 << 16), b"")))
             for number, path in enumerate(self.streams):
                 os.dup2(os.open(path, os.O_WRONLY | os.O_APPEND if number else os.O_RDONLY), number)
-            _set_limits(limits)
-            socket.send_fds(channel, [READY], [self.linux.enter()] if self.linux else [])
+            for kind, cap in caps:
+                resource.setrlimit(kind, (cap, cap))
+            channel.sendall(STARTED)
             channel.close()
             os.closerange(3, 256)
         except BaseException as error:
             try:
-                channel.sendall(repr(error).encode())
+                channel.sendall(f" {error!r}".encode())
             finally:
                 os._exit(1)
+        return argv, code
 
-    def _watch(self, pid: int, channel: socket.socket, limits: Limits) -> tuple[int, Exceeded | None]:
-        supervisor = None
+    def _watch(self, child: Child, limits: Limits) -> tuple[int, Exceeded | None]:
+        pid, supervisor = child.pid, None
         try:
-            word, descriptors, _, _ = socket.recv_fds(channel, 4096, 1)
-            if word != READY:
-                raise OSError(f"a job could not be confined: {word.decode()}")
+            self.running.symlink_to(str(pid))
+            word, descriptors, _, _ = socket.recv_fds(child.channel, 1, 1)
+            if word != CONFINED or (word := child.channel.recv(4096)) != STARTED:
+                raise OSError(f"a job could not be started: {(word + child.channel.recv(4096)).decode().strip()}")
             meter = Meter(pid, self.root, limits, forked=not self.linux)
             supervisor = self.supervise(descriptors[0], meter) if self.linux else None
             events = select.poll()
@@ -137,6 +167,7 @@ class Server:
             return os.waitstatus_to_exitcode(ended[1]), "output" if meter.flooded() else None
         finally:
             _end_group(pid)
+            self.running.unlink(missing_ok=True)
             if supervisor:
                 supervisor.listener.close()
 
@@ -149,7 +180,7 @@ def _end_group(leader: int) -> None:
             os.waitpid(-leader, 0)
 
 
-def _set_limits(limits: Limits) -> None:
+def _resource_limits(limits: Limits) -> list[tuple[int, int]]:
     caps = {
         resource.RLIMIT_CORE: 0,
         resource.RLIMIT_FSIZE: limits.file_mb * MB,
@@ -160,7 +191,8 @@ def _set_limits(limits: Limits) -> None:
         caps[resource.RLIMIT_AS] = limits.memory_mb * MB
     for kind, cap in caps.items():
         hard = resource.getrlimit(kind)[1]
-        resource.setrlimit(kind, (cap if hard == resource.RLIM_INFINITY else min(cap, hard),) * 2)
+        caps[kind] = cap if hard == resource.RLIM_INFINITY else min(cap, hard)
+    return list(caps.items())
 
 
 @lru_cache(maxsize=8)
@@ -177,19 +209,21 @@ def main(settings: dict[str, Any]) -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        command, code = Server(control, settings).serve()
+        argv, code = Server(control, settings).serve()
     except (EOFError, ConnectionError, KeyboardInterrupt):
-        return
+        pass
     except Exception as error:
         control.sendall(json.dumps({"error": f"{type(error).__name__}: {error}"}).encode() + b"\n")
-        return
     finally:
         if os.getpid() == pid:
             remove(Path(settings["root"]))
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            os.closerange(3, 256)  # The waiting fork leaves when its socket closes.
+            with suppress(ChildProcessError):
+                os.wait()
+            os._exit(0)
     if code is None:
-        os.execvp(command[0], command)
-    sys.argv = ["-c", *command[3:]]
+        os.execvp(argv[0], argv)
+    sys.argv = argv
     sys.path.insert(0, "")
     sys.modules["__main__"] = ModuleType("__main__")
     exec(code, vars(sys.modules["__main__"]))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -16,7 +17,7 @@ from pathlib import Path
 from aupair_dspy.errors import DataError
 
 from .interface import Job, Result
-from .scratch import remove
+from .scratch import RUNNING, remove
 
 STDERR_TAIL = 1 << 16
 
@@ -92,6 +93,8 @@ class Worker:
         except subprocess.TimeoutExpired:
             self.process.kill()
             self.process.wait()
+        with suppress(OSError):
+            os.killpg(int((self.root / RUNNING).readlink().name), signal.SIGKILL)
         remove(self.root)
 
     def disown(self) -> None:
