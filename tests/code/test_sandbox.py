@@ -70,7 +70,8 @@ def test_any_command_runs_with_its_files_and_input():
 def test_the_scratch_folder_is_usable_and_fresh_each_time():
     result = run(
         "import pathlib, sqlite3, tempfile\n"
-        "pathlib.Path('a').touch(); os.chmod('a', 0o640); os.utime('a', (5, 7)); os.mkdir('d'); shutil.copy2('a', 'd/b')\n"
+        "pathlib.Path('a').touch(); os.chmod('a', 0o640); os.utime('a', (5, 7)); os.mkdir('d')\n"
+        "shutil.copy2('a', 'd/b')\n"
         "os.rename('d/b', 'c'); tempfile.TemporaryFile(); sqlite3.connect('db').execute('create table t(a)')\n"
         "print(oct(os.stat('c').st_mode), os.stat('c').st_mtime); os.mkdir('d/e'); os.chmod('d', 0)\n"
         "for _ in range(1100): os.mkdir('x'); os.chdir('x')"
@@ -209,7 +210,8 @@ def test_waiting_for_a_core_is_not_charged():
     job = "import time\nwhile time.process_time() < 0.3: pass"
     source = (
         f"from aupair_domains.code import Limits\nLocalSandbox().run(Job(('true',)))\nprint(flush=True); input()\n"
-        f"start = time.monotonic()\nresult = LocalSandbox().run(Job(('python', '-c', {job!r}), limits=Limits(seconds=0.5)))\n"
+        "start = time.monotonic()\n"
+        f"result = LocalSandbox().run(Job(('python', '-c', {job!r}), limits=Limits(seconds=0.5)))\n"
         "print(result.status, result.exceeded, time.monotonic() - start > 0.5)"
     )
     pin = f"os.sched_setaffinity(0, [{core}])\n"

@@ -158,12 +158,19 @@ def test_a_builtin_that_the_problem_asks_for_is_the_answers():
         ("YES", "yes", False),
         (" *\n**", "*\n**", False),
         ("a\n\nb", "a\nb", False),
+        ("3\n1 2 3", "3\n1\n2\n3", True),
+        ("1 2\n3 4", "1 2 3 4", False),
+        ("a\nb", "a b", False),
         ("", "", True),
         ("", "0", False),
     ],
 )
 def test_printed_output(expected, printed, right):
     assert score(f"print({printed!r})", [{"input": "", "output": expected}]).score == right
+
+
+def test_line_breaks_between_numbers_can_be_made_to_count():
+    assert score("print(1, 2)", [{"input": "", "output": "1\n2"}], strict_lines=True).score == 0
 
 
 @given(st.lists(st.text("ab 1.", max_size=6), max_size=4), st.sampled_from(["\n", "\r\n", " \n", "\t\r\n"]))

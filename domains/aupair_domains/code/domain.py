@@ -17,8 +17,9 @@ from aupair_dspy.errors import DataError, SetupError
 from .extraction import find_program
 from .feedback import short
 from .grading import Grader, missing_modules
+from .outputs import Comparison
 from .sandbox import Limits, LocalSandbox, Sandbox
-from .suites import FORMS, PytestFile, Test, read_tests, sources
+from .suites import FORMS, Case, PytestFile, Test, read_tests, sources
 from .syntax import DEFINITIONS, MAX_CHARACTERS, binding, parse
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ class CodeRepair(Domain):
         sandbox: Where programs run. The default is `LocalSandbox()`.
         limits: The caps on memory, processes and files. `timeout` replaces its `seconds`.
         tolerance: The absolute or relative error that a printed float may have.
+        strict_lines: Whether a plain list of numbers must also be broken into the expected lines.
     """
 
     outputs = ("code",)
@@ -52,6 +54,7 @@ class CodeRepair(Domain):
         sandbox: Sandbox | None = None,
         limits: Limits | None = None,
         tolerance: float = 1e-6,
+        strict_lines: bool = False,
     ) -> None:
         if not isinstance(timeout, int | float) or not 0 < timeout < math.inf:
             raise SetupError(f"timeout is {timeout!r}. Give the seconds that one test may take, such as 10.")
@@ -64,6 +67,7 @@ class CodeRepair(Domain):
         self.sandbox = LocalSandbox() if sandbox is None else sandbox
         self.limits = limits or Limits()
         self.tolerance = tolerance
+        self.strict_lines = strict_lines
 
     def extract(self, prediction: dspy.Prediction) -> dict[str, Any]:
         """Return the program without fences or prose."""
@@ -125,7 +129,9 @@ class CodeRepair(Domain):
         if not tree.body:
             return Verdict(0.0, "The answer holds no code.")
         limits = dataclasses.replace(self.limits, seconds=self.timeout)
-        grader = Grader(code, str(problem or ""), self.sandbox, limits, self.tolerance)
+        expected = [test.output for test in tests if isinstance(test, Case)]
+        comparison = Comparison(expected, tolerance=self.tolerance, strict_lines=self.strict_lines)
+        grader = Grader(code, str(problem or ""), self.sandbox, limits, comparison)
         if not tests:
             if failure := grader.load_failure():
                 return Verdict(0.5, f"Failed at {failure}")

@@ -214,7 +214,7 @@ def _revise(draft: list[Statement], block: list[Statement]) -> list[Statement]:
 
 
 def _guard_driver(block: list[Statement]) -> list[Statement]:
-    """Guard the end of a block that feeds input to earlier functions, so that it suits asserts and stdin cases alike."""
+    """Guard the end of a block that feeds input to earlier functions, so that it suits every form of test."""
     closed = (*DEFINITIONS, ast.Import, ast.ImportFrom)
     start = max((place + 1 for place, one in enumerate(block) if isinstance(one.node, closed)), default=0)
     driver = _text(block[start:])

@@ -13,8 +13,9 @@ from typing import Any
 
 from aupair_dspy.errors import DataError, OutageError
 
-from . import feedback, harness, outputs
+from . import feedback, harness
 from .instrument import Guarded, guard
+from .outputs import Comparison
 from .sandbox import Job, Limits, Result, Sandbox
 from .suites import Case, PytestFile, Test, sources
 from .syntax import reads_stdin
@@ -53,16 +54,15 @@ class Grader:
     problem: str
     sandbox: Sandbox
     limits: Limits
-    tolerance: float
+    comparison: Comparison
 
     def outcomes(self, tests: Sequence[Test]) -> Iterator[Outcome]:
         """Yield one outcome for each test, and for each test in a pytest file."""
-        floats = outputs.float_columns(test.output for test in tests if isinstance(test, Case))
         subjects = self._subjects(sources(tests))
         unloadable = None
         for test in tests:
             if isinstance(test, Case):
-                yield self._case(test, floats)
+                yield self._case(test)
             elif isinstance(test, PytestFile):
                 yield from self._pytest(test.test, subjects)
             elif unloadable:  # Loading does not depend on the test, so a hang there is waited for only once.
@@ -84,7 +84,7 @@ class Grader:
         others = {name for test in tests for name in test.builtins}
         return sorted(alone | {name for name in others if re.search(rf"(`|\b(def|class) ){name}\b", self.problem)})
 
-    def _case(self, case: Case, floats: frozenset[int]) -> Outcome:
+    def _case(self, case: Case) -> Outcome:
         stdin = case.input.replace("\r\n", "\n").encode(errors="replace")
         result = self.sandbox.run(
             Job(("python", "-c", SCRIPT), {"solution.py": self.code.encode()}, stdin, self.limits)
@@ -96,7 +96,7 @@ class Grader:
             error = error or feedback.ending(result, self.limits)
             return Outcome(f"{name}: expected {expected}, but the program {error}", answered=False)
         printed = result.stdout.decode(errors="surrogateescape")
-        if difference := outputs.difference(case.output, printed, tolerance=self.tolerance, floats=floats):
+        if difference := self.comparison.difference(case.output, printed):
             return Outcome(f"{name}: {difference}" + (error and f"; it {error}"), answered=bool(printed.strip()))
         return Outcome()
 

@@ -57,7 +57,7 @@ def guard(source: str, *, pytest: bool = False) -> Guarded:
         raise DataError(reason)
     if not names and not by_import:
         raise DataError(
-            "never uses the answer, so it cannot tell right from wrong. Use its names directly, or import it as `solution`."
+            "never uses the answer, so it judges nothing. Use its names directly, or import it as `solution`."
         )
     needs_names = by_import or bool(names - BUILTINS - {"math"} or names & INDIRECT)
     text, sites = _wrap(source, dict(pair for node in nodes for pair in _compared(node)))

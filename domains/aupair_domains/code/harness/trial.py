@@ -138,7 +138,7 @@ class Trial:
 
 
 def _import(name: str, scope: Any = None, local: Any = None, fromlist: Any = (), level: int = 0) -> ModuleType:
-    """Import for a test. It sees the answer's names anyway, and a star would let them hide builtins or pose as tests."""
+    """Import for a test. It sees the answer's names anyway; a star would let them hide builtins or pose as tests."""
     if name == "solution" and fromlist == ("*",):
         return ModuleType(name)
     return __import__(name, scope, local, fromlist, level)
