@@ -14,7 +14,7 @@ from aupair_dspy import DataError
 HIDDEN = "***"
 
 # People do not always escape the @, / or # in a password, so it runs to the last @ before the options.
-_IN_AUTHORITY = re.compile(r"(\w://[^:/]*:)(?!\d+/[^@?]*\?\w+=)((?:(?!\?\w+=).)*|.*)@", re.S)
+_IN_AUTHORITY = re.compile(r"(\w://[^:/]*:)(?!\d+(?:/[^@?]*)?\?\w+=)((?:(?!\?\w+=).)*|.*)@", re.S)
 _IN_OPTIONS = re.compile(r"([?&])((?:ssl)?password)=([^&]*)", re.I)
 _IN_WORDS = re.compile(r"(?<![^\s;])(password|pwd)\s*=.*", re.I | re.S)
 _URL = re.compile(r"([a-z][a-z0-9]+)(?:\+\w+)?://(.*)", re.I | re.S)
@@ -66,4 +66,4 @@ class Address:
                 name = name.removeprefix("/")
         else:
             raise DataError(f"Cannot use {self.public}. Give a path, or a sqlite://, duckdb:// or postgresql:// URL.")
-        return Path(name).expanduser().resolve()
+        return Path(name).expanduser().absolute()

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
+from operator import itemgetter
 
 from aupair_domains.sql.engines.base import Result, Row
 from aupair_domains.sql.rows import contained
@@ -25,6 +26,7 @@ class Group:
 
 
 Colours = list[int]
+Part = tuple[Sequence[Row], Sequence[Row]]  # A group's pool, and the rows of the answer that must come from it.
 
 
 def fits(groups: Sequence[Group], rows: Sequence[Row]) -> bool:
@@ -33,10 +35,25 @@ def fits(groups: Sequence[Group], rows: Sequence[Row]) -> bool:
         return False
     if not rows:
         return True
-    search = _Search(groups, rows)
-    if search.accepts(range(len(rows[0]))):
+    parts, start = [], 0
+    for group in groups:
+        parts.append((group.pool, rows[start : start + group.count]))
+        start += group.count
+    # Most right answers have the very same values, which tell at once where each column belongs.
+    ours, theirs = (_contents(side) for side in ([row for group in groups for row in group.pool], rows))
+    if sorted(ours) == sorted(theirs) and _accepts(parts, _order(ours, theirs), tuple):
         return True
-    return len(rows[0]) > 1 and search.run()
+    return _Search(parts, rows).run()
+
+
+def _contents(rows: Sequence[Row]) -> Colours:
+    return [sum(map(hash, column)) for column in zip(*rows, strict=True)]
+
+
+def _accepts(parts: Sequence[Part], order: Sequence[int], bucket: Callable[[Row], Row]) -> bool:
+    """Tell whether the answer is right with its columns in this order."""
+    arrange = itemgetter(*order) if len(order) > 1 else tuple
+    return all(contained(list(map(arrange, rows)), pool, bucket) for pool, rows in parts)
 
 
 class _Search:
@@ -46,53 +63,41 @@ class _Search:
     Where several share a colour, one pair is singled out and the colours are refined again.
     """
 
-    def __init__(self, groups: Sequence[Group], rows: Sequence[Row]) -> None:
-        self._bucket = bucketing(chain(rows, *(group.pool for group in groups)))
-        self._parts: list[tuple[Sequence[Row], Sequence[Row]]] = []
-        start = 0
-        for group in groups:
-            self._parts.append((group.pool, rows[start : start + group.count]))
-            start += group.count
-        self._rows = rows
-
-    def accepts(self, order: Sequence[int]) -> bool:
-        """Tell whether the answer is right with its columns in this order."""
-        return all(
-            contained([tuple(map(row.__getitem__, order)) for row in rows], pool, self._bucket)
-            for pool, rows in self._parts
-        )
-
-    def run(self) -> bool:
-        """Try the orders that the colours leave open, within a fixed amount of work."""
-        width = len(self._rows[0])
-        whole = [part for part in self._parts if len(part[0]) == len(part[1])]
-        self._cut = [part for part in self._parts if len(part[0]) != len(part[1])]
+    def __init__(self, parts: Sequence[Part], rows: Sequence[Row]) -> None:
+        self._parts = parts
+        self._bucket = bucketing(chain(rows, *(pool for pool, _ in parts)))
+        whole = [part for part in parts if len(part[0]) == len(part[1])]
+        self._cut = [part for part in parts if len(part[0]) != len(part[1])]
         self._sides = [
             [(place, self._bucket(row)) for place, part in enumerate(whole) for row in part[side]] for side in (0, 1)
         ]
-        self._columns = list(zip(*self._rows, strict=True))
-        self._cells = width * sum(len(pool) + len(rows) for pool, rows in self._parts)
-        self._budget = max(_SEARCH_CELLS, 8 * width * self._cells)
-        stack = [iter([([0] * width, [0] * width)])]
+        self._columns = list(zip(*rows, strict=True))
+        self._cells = len(self._columns) * sum(len(pool) + len(answer) for pool, answer in parts)
+        self._budget = max(_SEARCH_CELLS, 8 * len(self._columns) * self._cells)
+
+    def run(self) -> bool:
+        """Try the orders that the colours leave open, within a fixed amount of work."""
+        first, second = (_contents([row for _, row in side]) or [0] * len(self._columns) for side in self._sides)
+        stack = [iter([(first, second)])]
         while stack and self._budget > 0:
             if (colouring := next(stack[-1], None)) is None:
                 stack.pop()
             elif (refined := self._refine(*colouring)) is not None:
                 ours, theirs = refined
-                if self.accepts(_order(ours, theirs)):
+                if _accepts(self._parts, _order(ours, theirs), self._bucket):
                     return True
                 stack.append(self._choices(ours, theirs))
         return False
 
     def _refine(self, ours: Colours, theirs: Colours) -> tuple[Colours, Colours] | None:
-        while True:
-            self._budget -= self._cells
-            before = len(set(ours))
+        distinct = 0
+        while Counter(ours) == Counter(theirs) and distinct < len(set(ours)) < len(ours):
+            distinct = len(set(ours))
             ours, theirs = _recolour(self._sides[0], ours), _recolour(self._sides[1], theirs)
-            if Counter(ours) != Counter(theirs):
-                return None
-            if len(set(ours)) in (before, len(ours)):
-                break
+            self._budget -= self._cells
+        self._budget -= self._cells
+        if Counter(ours) != Counter(theirs):
+            return None
         # Rows from a tie that is cut need only be some of the pool, which colours cannot express.
         sizes = Counter(ours)
         settled = [(ours.index(colour), theirs.index(colour)) for colour in sizes if sizes[colour] == 1]

@@ -6,7 +6,8 @@ import re
 import threading
 import time
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar, cast
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from cachetools import LRUCache, cached
 
@@ -14,18 +15,22 @@ from aupair_domains.sql.address import Address
 from aupair_domains.sql.engines import worker
 from aupair_domains.sql.engines.base import Engine, Limits, QueryError, Result
 from aupair_domains.sql.engines.duckdb import DuckDB
-from aupair_domains.sql.engines.files import is_duckdb
+from aupair_domains.sql.engines.files import is_duckdb, stamp
 from aupair_domains.sql.engines.pool import Pool
 from aupair_domains.sql.engines.sqlite import SQLite
 from aupair_domains.sql.replies import is_one_query
+from aupair_dspy import SetupError
+
+if TYPE_CHECKING:
+    from aupair_domains.sql.engines.postgres import Postgres
 
 T = TypeVar("T")
 
 MAX_QUERY_LENGTH = 200_000
-_CACHE_BYTES = 64 * 2**20
+_CACHE_BYTES = 32 * 2**20  # As `Limits.bytes` counts them. Python's objects take several times that.
 _OPEN_FILES = 32
 _SERVER_CONNECTIONS = 8
-_UNSTEADY = re.compile(r"\bnow\b|\b(?:current_|local)time|_timestamp\s*\(|random|uuid|\b(?:age|\w*time)\(\)", re.I)
+_UNSTEADY = re.compile(r"now\b|current_time|localtime|timestamp\(|random|uuid|age\((?<!\wage\()|time\(\)|epoch\(\)")
 
 # A pickled domain holds no password. Restored in the process that made it, it finds the password here.
 _KNOWN_SECRETS: dict[str, dict[str, str]] = {}
@@ -37,7 +42,9 @@ class Databases:
     def __init__(self, seconds: float, limits: Limits) -> None:
         self._seconds, self._limits = seconds, limits
         self._secrets: dict[str, dict[str, str]] = {}
-        self._engines: dict[str, Engine] = {}
+        self._paths: dict[str, Path] = {}
+        self._engines: dict[str, tuple[int, Engine]] = {}
+        self._lock = threading.Lock()
         self._files: Pool[Any] = Pool(_OPEN_FILES)
         self._servers: Pool[Any] = Pool(_SERVER_CONNECTIONS)
         memory: LRUCache[Hashable, Any] = LRUCache(_CACHE_BYTES, getsizeof=_weight)
@@ -56,37 +63,67 @@ class Databases:
         address = Address.of(database)
         if address.secrets and address.secrets != self._secrets.get(address.public):
             self._secrets[address.public] = _KNOWN_SECRETS[address.public] = address.secrets
-            self._engines.pop(address.public, None)
+            with self._lock:
+                self._engines.pop(address.public, None)
         return address.public
 
     def open(self, database: object) -> Snapshot:
         """Return the database as it is now. Raises `DataError` if there is none; nothing is ever created."""
         name = self.hide(database)
-        engine = self._engines.get(name) or self._engines.setdefault(name, self._engine(name))
+        engine = self._engine(name)
         # Queries and views may depend on today's date, which in every time zone changes on a quarter of an hour.
         return Snapshot(engine, (engine, engine.version(), time.time() // 900), self._once)
 
     def _engine(self, name: str) -> Engine:
         address = Address(name, self._secrets.get(name) or _KNOWN_SECRETS.get(name, {}))
-        path = address.file()
-        if is_duckdb(path, self._limits):
-            return DuckDB(path, self._seconds, self._limits)
-        return SQLite(path, self._seconds, self._limits, self._files)
+        url = address.server()
+        # A path may come to name another file, as when a link is moved to a new export.
+        identity = 0 if url else stamp(path := self._paths.get(name) or address.file())[0]
+        with self._lock:
+            if name not in self._engines or self._engines[name][0] != identity:
+                engine: Engine
+                if url:
+                    engine = _postgres()(url, address.secrets, self._seconds, self._limits, self._servers)
+                elif is_duckdb(self._paths.setdefault(name, path), self._limits):
+                    engine = DuckDB(path.resolve(), self._seconds, self._limits)
+                else:
+                    engine = SQLite(path.resolve(), self._seconds, self._limits, self._files)
+                self._engines[name] = (identity, engine)
+            return self._engines[name][1]
+
+
+def _postgres() -> type[Postgres]:
+    try:
+        from aupair_domains.sql.engines.postgres import Postgres
+    except ImportError as error:
+        raise SetupError("PostgreSQL needs its driver: pip install 'aupair-dspy[postgres]'") from error
+    return Postgres
 
 
 class Snapshot:
     """A database in one state of its data. What is worked out from it is reused until the data changes."""
 
-    def __init__(self, engine: Engine, state: Hashable, once: Callable[..., Any]) -> None:
+    def __init__(self, engine: Engine, state: object, once: Callable[..., Any]) -> None:
         self.engine, self._state, self._once = engine, state, once
 
     def remember(self, key: Hashable, compute: Callable[[], T], *, about: str = "") -> T:
         """Return what `compute` gave for this key before, unless the query that it is `about` reads the clock."""
-        return compute() if _UNSTEADY.search(about) else cast(T, self._once((self._state, key), compute))
+        return compute() if _UNSTEADY.search(about.lower()) else cast(T, self._once((self._state, key), compute))
 
     def run(self, sql: str) -> Result:
         """Return the result of an untrusted query, or raise `QueryError`."""
-        return self.remember(sql, lambda: self._run(sql), about=sql)
+        outcome = self.remember(sql, lambda: self._outcome(sql), about=sql)
+        if isinstance(outcome, str):
+            raise QueryError(outcome)
+        return outcome
+
+    def _outcome(self, sql: str) -> Result | str:
+        """Return the result or the error, so that a runaway query, too, is waited for only once."""
+        try:
+            result = self._run(sql)
+        except QueryError as error:
+            return str(error)
+        return result if result.width else "The query selects no columns."
 
     def _run(self, sql: str) -> Result:
         if not sql:
@@ -101,4 +138,4 @@ class Snapshot:
 
 
 def _weight(value: Any) -> int:
-    return 512 + int(value.size)
+    return 512 + (len(value) if isinstance(value, str) else int(value.size))

@@ -13,7 +13,7 @@ from aupair_domains.sql.database import Databases, Snapshot
 from aupair_domains.sql.engines.base import Limits, QueryError, Result, Row
 from aupair_domains.sql.ordering import find_ties, outer_order
 from aupair_domains.sql.replies import extract_sql
-from aupair_domains.sql.schema import Schema
+from aupair_domains.sql.schema import Schema, narrow
 from aupair_domains.sql.values import fingerprint, plain_rows
 from aupair_dspy import DataError, Domain, SetupError, Verdict
 
@@ -146,8 +146,14 @@ class TextToSQL(Domain):
 
     def _schema(self, inputs: Mapping[str, Any]) -> Schema:
         database = self._open(inputs)
-        settings = (self.tables, self.schema_tokens, self.sample_rows)
-        return database.remember(settings, lambda: Schema(database.engine, *settings))
+        # Where examples bring their own databases, each has only some of the tables.
+        strict = not _text(inputs.get("database"))
+
+        def read() -> Schema:
+            tables = narrow(database.engine.tables(), self.tables, strict=strict)
+            return Schema(database.engine, tables, self.schema_tokens, self.sample_rows)
+
+        return database.remember((self.tables, strict, self.schema_tokens, self.sample_rows), read)
 
     def _render(self, inputs: Mapping[str, Any]) -> str:
         return self._schema(inputs).render(_text(inputs.get("question")), self._notes(inputs))
@@ -191,6 +197,8 @@ def _text(value: object) -> str:
     """Return a field as text. An empty cell of a spreadsheet, which may be NaN, is empty text."""
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
     if isinstance(value, list | tuple):
         return "\n".join(map(str, value))
     return str(value) if str(value).strip() else ""

@@ -113,7 +113,11 @@ def _groups(engine: Engine, query: Sorted, width: int, rows: Sequence[Row]) -> l
             ends.pop()  # The tie may go on past what was fetched.
         spans = [(start, end) for start, end in zip([0, *ends], ends, strict=False) if start < last and end > first]
         groups = [Group(up[start:end], min(end, last) - max(start, first)) for start, end in spans]
-        if limit is None or len(up) < limit or (ends and ends[-1] >= last):
+        is_whole = limit is None or len(up) < limit
+        if is_whole and len(ends) == 1:
+            # All rows tie, so any row would pass. The LIMIT counts as one with no ORDER BY.
+            return [Group(rows, len(rows))]
+        if limit is None or is_whole or (ends and ends[-1] >= last):
             return groups
         limit *= 16
 

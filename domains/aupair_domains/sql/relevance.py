@@ -12,16 +12,16 @@ from aupair_domains.sql.engines.base import Table
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z\xdf-\u024f]+|\d+|[\u3040-\u9fff\uac00-\ud7af]|[^\W\d_a-zA-Z]+")
 _ENDING = re.compile(r"(?<=\w{3})(?:ies|ing|ed|es|(?<!s)s|[ey])$")
-_COMMON = set(  # noqa: SIM905
-    "a all an and any are as at be by did do does each for from give had has have how id in is it its list many me "
-    "much of on or per show than that the their there they to was were what when where which who whose with".split()
+_COMMON = re.compile(
+    "a|all|an|and|any|are|as|at|be|by|did|do|does|each|for|from|give|had|has|have|how|id|in|is|it|its|list|many|me"
+    "|much|of|on|or|per|show|than|that|the|their|there|they|to|was|were|what|when|where|which|who|whose|with"
 )
 
 
 def words(text: str) -> set[str]:
     """Return the stems of the words in prose or in names such as `orderItems` and `order_items`."""
-    found = {word.lower() for word in _WORD.findall(text)} - _COMMON
-    return {_ENDING.sub("", _ENDING.sub("", word)) for word in found}
+    found = {word.lower() for word in _WORD.findall(text)}
+    return {_ENDING.sub("", _ENDING.sub("", word)) for word in found if not _COMMON.fullmatch(word)}
 
 
 class Index:
@@ -62,8 +62,9 @@ class Index:
                     take(route)
         neighbours = Counter(other for place in sorted(chosen) for other in sorted(self._links[place]))
         bridges = [place for place, count in neighbours.most_common() if count > 1]
+        nearest = [other for place in leading[:3] for other in sorted(self._links[place])[:12]]
         by_links = sorted(range(len(self._links)), key=lambda place: -len(self._links[place]))
-        for place in [*bridges, *others, *neighbours] if leading else by_links:
+        for place in [*bridges[:12], *others[:12], *nearest, *others[12:], *neighbours] if leading else by_links:
             if left < budget // 50:
                 break
             if place not in chosen and cost(place) <= left:

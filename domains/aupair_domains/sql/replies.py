@@ -5,12 +5,14 @@ from __future__ import annotations
 import re
 
 _QUOTED = re.compile(
-    r"""--[^\n]*|/\*.*?(?:\*/|\Z)|(?<!\w)[eE]'(?:[^'\\]|\\.|'')*+'|'[^']*+'|"[^"]*+"|(?<!`)`[^`\n]++`(?!`)"""
+    r"""--[^\n]*|/\*.*?(?:\*/|\Z)|(?<!\w)[eE]'(?:[^'\\]|\\.|'')*+'|"[^"]*+"|(?<!`)`[^`\n]++`(?!`)"""
+    r"""|(?!(?<=[a-zI])'(?:[stdm]|ll|re|ve) )'[^']*+'"""  # The apostrophe of "it's" opens no string.
     r"""|\[(?:[^][\n'"]|(?<=\w)'(?=\w))*+\]|(?<!\w)(\$(?:[A-Za-z_]\w*)?\$).*?(?:\1|\Z)""",
     re.S,
 )
+_QUOTED_FENCE = re.compile(r"(?<!\w)'[^'\n]*```[^'\n]*'")
 _QUERY = (
-    r"""select\b|with\s+(?:recursive\s+)?(?:\w+|"[^"]+"|`[^`]+`|\[[^]]+\])\s*(?:\([^()]*\)\s*)?"""
+    r"""select\b|with\s+(?:recursive\s+)?(?:[\w@]+|"[^"]+"|`[^`]+`|\[[^]]+\])\s*(?:\([^()]*\)\s*)?"""
     r"(?:using\s+key\b|as\s*(?:not\s+)?(?:materialized\s*)?\()|values\s*\("
 )
 _OTHER = (
@@ -24,14 +26,16 @@ _VERBS = (
     "|pragma|prepare|refresh|reindex|release|replace|reset|revoke|rollback|savepoint|set|show|start|truncate"
     "|update|use|vacuum"
 )
-_OPENING = re.compile(rf"[\s(]*+(?:{_VERBS}|select|with|values|from|table|pivot|unpivot)\b", re.I)
+_OPENING = re.compile(rf"[\s(]*+(?:{_VERBS}|select|with|values|from|table|pivot|unpivot|describe|summarize)\b", re.I)
 _BARRED = re.compile(rf"[\s(;]*+(?:{_VERBS})\b", re.I)
 _IS_QUERY = re.compile(rf"[\s(]*+(?:{_QUERY})", re.I)
 # In prose, a statement starts a line, follows a colon, or is in capitals.
 _IN_PROSE = re.compile(rf"(?:^|(?<=:)|(?-i:\b(?=[A-Z]{{4}})))[ \t(]{{0,40}}(?:{_QUERY}|{_OTHER})", re.I | re.M)
 _FENCE = re.compile(r"(?:`{3,}|~{3,})(?:[ \t]*(?:\w*sql\w*|postgres|duckdb)\b|[\w+-]*(?=[ \t]*\r?\n))?", re.I)
-_TAG = re.compile(r"<(sql|query|answer|code)>(.*?)(?:</\1>|\Z)", re.I | re.S)
+_TAG = re.compile(r"<(sql|query|answer|code)>(?:\s*<\1>)*+(.*?)(?:</\1>|\Z)", re.I | re.S)
+_ONE_LINE = re.compile(r"(?:SELECT|select) [^\n;`/]*+;?")
 _INLINE = re.compile(r"`([^`]+)`")
+_MENTION = re.compile(r"\s*select (?:statement|query|clause)\b(?!,| from)|[^\n]{0,200}[^:\n]:[ \t\r]*$", re.I | re.M)
 _SENTENCE = re.compile(r"[ \t*#>]*+[A-Z](?:[a-z']+[:,]?| [a-z]+|'[a-z]+)(?: [^\n]*)?(?<!\d)[.:!?]\**[ \t\r]*$", re.M)
 _REMARK = re.compile(
     r"[*#> ]*+(?:(?:This|That|These|The|It|Here|Hope|Let)(?:'s|,)? (?!as |from |like |in |is (?:not|null))[a-z]+ "
@@ -41,7 +45,7 @@ _REMARK = re.compile(
 
 def masked(sql: str) -> str:
     """Return text of the same length with blanks for comments and filler for strings and quoted names."""
-    return _QUOTED.sub(lambda found: (" " if found[0][0] in "-/" else "_") * len(found[0]), sql)
+    return _QUOTED.sub(lambda found: (" " if found[0][0] in "-/" else "@") * len(found[0]), sql)
 
 
 def is_one_query(sql: str) -> bool:
@@ -62,25 +66,28 @@ def extract_sql(reply: object) -> str:
 
 
 def _peel(text: str) -> str:
-    if text[:7].upper() == "SELECT " and not re.search(r"[\n;]|```|</", text):
-        return text
+    if _ONE_LINE.fullmatch(text):
+        return text.removesuffix(";")
     code = masked(text)
     is_code = _opens(code)
-    visible = code if is_code else text  # An apostrophe in prose opens no string.
+    visible = code if is_code else _QUOTED_FENCE.sub(lambda found: "@" * len(found[0]), text)
     if (end := visible.rfind("</think>")) >= 0:
         return text[end + len("</think>") :]
     if (block := _block(text, visible)) is not None:
         return block
     if is_code:
         return text[: _end(text, code)]
-    if inline := [found for found in _INLINE.findall(text) if _IS_QUERY.match(found) and " " in found.strip()]:
-        return str(inline[-1])
+    return _in_prose(text)
+
+
+def _in_prose(text: str) -> str:
+    """Return the text from where its first statement starts, or else its longest query in backticks."""
     if text.startswith('"') and text.endswith('"') and _IS_QUERY.match(text, 1):
         return text[1:-1]
-    for found in _IN_PROSE.finditer(text):
-        if not _SENTENCE.match(text, found.start()):
-            return text[found.start() :]
-    return text
+    for found in _IN_PROSE.finditer(_INLINE.sub(lambda found: "@" * len(found[0]), text)):
+        if not _SENTENCE.match(text, found.start()) and not _MENTION.match(text, found.start()):
+            return re.sub(r"(?<!\d)\.$", "", text[found.start() :])
+    return max(filter(_IS_QUERY.match, _INLINE.findall(text)), key=len, default=text)
 
 
 def _opens(code: str) -> bool:
@@ -89,11 +96,10 @@ def _opens(code: str) -> bool:
     opening = _OPENING.match(code)
     if not opening or _SENTENCE.match(code):
         return False
-    if opening[0].isupper() or re.match(f"[\\s(]*+(?:{_QUERY}|{_OTHER})", code, re.I):
+    if opening[0].isupper() or _IS_QUERY.match(code) or re.match(_OTHER, code, re.I):
         return True
-    # A word such as "Use" or "With" starts prose if a query follows, unless a semicolon has ended a statement first.
-    later = _IN_PROSE.search(code)
-    return later is None or ";" in code[: later.start()]
+    # "Use", "With" and the like also start prose.
+    return not re.match(r"[A-Z][a-z]+(?:(?: [a-z',]+){3}| `)|[^\n;]*[^:]:\s", code)
 
 
 def _block(text: str, visible: str) -> str | None:

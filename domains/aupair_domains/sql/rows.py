@@ -2,24 +2,34 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect, bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from decimal import Decimal
+from typing import Any
 
 from aupair_domains.sql.engines.base import Row
-from aupair_domains.sql.values import equal, reach
+from aupair_domains.sql.values import NUMBERS, equal, reach
+
+_COMPARISONS = 2_000_000
 
 
 def contained(rows: Sequence[Row], pool: Sequence[Row], bucket: Callable[[Row], Row]) -> bool:
     """Tell whether each row has an equal row of its own in the pool. `bucket` is from `values.bucketing`."""
-    if Counter(rows) <= Counter(pool):
+    if rows == pool or _within(rows, pool):
         return True
+    sides = [list(map(bucket, side)) for side in (rows, pool)]
+    if not _within(*sides):
+        return False
     buckets: defaultdict[Row, tuple[list[Row], list[Row]]] = defaultdict(lambda: ([], []))
     for side, members in enumerate((rows, pool)):
-        for row in members:
-            buckets[bucket(row)][side].append(row)
-    return all(len(ours) <= len(theirs) and _can_pair(ours, theirs) for ours, theirs in buckets.values())
+        for key, row in zip(sides[side], members, strict=True):
+            buckets[key][side].append(row)
+    return all(_can_pair(ours, theirs) for ours, theirs in buckets.values())
+
+
+def _within(rows: Sequence[Row], pool: Sequence[Row]) -> bool:
+    have = Counter(pool)
+    return all(have.get(row, 0) >= count for row, count in Counter(rows).items())
 
 
 def _can_pair(rows: list[Row], pool: list[Row]) -> bool:
@@ -27,51 +37,68 @@ def _can_pair(rows: list[Row], pool: list[Row]) -> bool:
     rows, pool = sorted(rows), sorted(pool)
     if all(map(equal, rows, pool)):
         return True
-    numeric = [place for place, value in enumerate(rows[0]) if type(value) in (int, float, Decimal)]
-    if len(rows) == len(pool):
-        for place in numeric:  # A quick way out of most mismatches.
-            ours, theirs = (sorted(row[place] for row in side) for side in (rows, pool))
-            if not all(low <= b <= high for (low, high), b in zip(map(reach, ours), theirs, strict=True)):
-                return False
-    # Closeness is not transitive, so a first choice of partner may have to be undone: this is bipartite matching.
-    distinct = Counter(pool)
-    order = list(distinct)
-    keys = []
-    if numeric:
-        widest = max(numeric, key=lambda place: len({row[place] for row in order}))
-        order.sort(key=lambda row: row[widest])
-        keys = [row[widest] for row in order]
-
-    def near(row: Row) -> list[Row]:
-        if not numeric:
-            return order
-        low, high = reach(row[widest])
-        return order[bisect_left(keys, low) : bisect_right(keys, high)]
-
-    taken: defaultdict[Row, list[Row]] = defaultdict(list)
-    return all(_seat(row, near, distinct, taken) for row in rows)
+    return _Matching(rows, pool).is_complete()
 
 
-def _seat(row: Row, near: Callable[[Row], list[Row]], free: Counter[Row], taken: dict[Row, list[Row]]) -> bool:
-    """Find a partner for a row, moving earlier rows to other partners along the shortest chain."""
-    came_from: dict[Row, tuple[Row, Row | None]] = {}
-    queue: list[tuple[Row, Row | None]] = [(row, None)]
-    for mover, old in queue:
-        # Free partners come first, so the full ones are compared only when there is none.
-        for partner in sorted(near(mover), key=lambda partner: not free[partner]):
-            if partner in came_from or not equal(mover, partner):
-                continue
-            came_from[partner] = (mover, old)
-            if not free[partner]:
-                queue += [(other, partner) for other in dict.fromkeys(taken[partner])]
-                continue
-            free[partner] -= 1
-            step: Row | None = partner
-            while step is not None:
-                moved, left = came_from[step]
-                taken[step].append(moved)
-                if left is not None:
-                    taken[left].remove(moved)
-                step = left
-            return True
-    return False
+class _Matching:
+    """Bipartite matching. Closeness is not transitive, so a first choice of partner may have to be undone."""
+
+    def __init__(self, rows: list[Row], pool: list[Row]) -> None:
+        self._free = Counter(pool)
+        self._taken: defaultdict[Row, list[Row]] = defaultdict(list)
+        self._budget = _COMPARISONS + 20 * len(pool)
+        # Partners are looked up by the column whose numbers are spread the widest.
+        numeric = [place for place, value in enumerate(rows[0]) if type(value) in NUMBERS]
+        self._place = max(numeric, key=lambda place: _spread([row[place] for row in pool]), default=None)
+        self._rows, self._pool = (sorted(side, key=self._key) for side in (rows, pool))
+        self._partners = list(dict.fromkeys(self._pool))
+
+    def _key(self, row: Row) -> Any:
+        return 0 if self._place is None else row[self._place]
+
+    def is_complete(self) -> bool:
+        """Tell whether every row gets a partner, within a fixed amount of work."""
+        waiting = []
+        for row, neighbour in zip(self._rows, self._pool, strict=False):
+            partner = row if self._free[row] else neighbour
+            if self._free[partner] and equal(row, partner):
+                self._free[partner] -= 1
+                self._taken[partner].append(row)
+            else:
+                waiting.append(row)
+        return all(map(self._seat, waiting))
+
+    def _seat(self, row: Row) -> bool:
+        """Find a partner for a row, moving other rows to new partners along the shortest chain."""
+        came_from: dict[Row, tuple[Row, Row | None]] = {}
+        queue: list[tuple[Row, Row | None]] = [(row, None)]
+        for mover, old in queue:
+            low, high = reach(self._key(mover))
+            start, end = bisect_left(self._partners, low, key=self._key), bisect(self._partners, high, key=self._key)
+            self._budget -= end - start
+            if self._budget < 0:
+                break
+            for partner in self._partners[start:end]:
+                if partner in came_from or not equal(mover, partner):
+                    continue
+                came_from[partner] = (mover, old)
+                if self._free[partner]:
+                    self._shift(partner, came_from)
+                    return True
+                queue += [(other, partner) for other in dict.fromkeys(self._taken[partner])]
+        return False
+
+    def _shift(self, last: Row, came_from: dict[Row, tuple[Row, Row | None]]) -> None:
+        self._free[last] -= 1
+        partner: Row | None = last
+        while partner is not None:
+            moved, left = came_from[partner]
+            self._taken[partner].append(moved)
+            if left is not None:
+                self._taken[left].remove(moved)
+            partner = left
+
+
+def _spread(numbers: list[Any]) -> float:
+    low, high = float(min(numbers)), float(max(numbers))
+    return (high - low) / (max(abs(low), abs(high)) or 1)

@@ -22,9 +22,9 @@ _SAMPLE_CHARACTERS = 60
 class Schema:
     """The tables of one database that a prompt may show, within a budget of tokens."""
 
-    def __init__(self, engine: Engine, only: Sequence[str] | None, tokens: int, sample_rows: int) -> None:
+    def __init__(self, engine: Engine, tables: Sequence[Table], tokens: int, sample_rows: int) -> None:
         self._engine, self._budget, self._sample_rows = engine, tokens * _BYTES_PER_TOKEN, sample_rows
-        self._tables = _narrow(engine.tables(), only)
+        self._tables = tables
         self._header = f"-- {engine.title} database"
         self._lines = [self._create(table, table.columns) for table in self._tables]
         self._samples: dict[int, str] = {}
@@ -112,18 +112,20 @@ class Schema:
         return self._samples[place]
 
 
-def _narrow(tables: list[Table], only: Sequence[str] | None) -> list[Table]:
+def narrow(tables: list[Table], only: Sequence[str] | None, *, strict: bool) -> list[Table]:
+    """Return the tables named in `only`, in any case. Every name must exist if `strict`, and otherwise at least one."""
     if not tables:
         raise DataError("The database has no table that can be read. Check its path or URL, and the role's grants.")
     if only is None:
         return tables
-    known = sorted({name for table in tables for name in _names(table) | {table.path[-1].lower()}})
-    for name in only:
-        if name.lower() not in known:
-            near = difflib.get_close_matches(name.lower(), known, n=5, cutoff=0)
-            raise SetupError(f"tables= names {name!r}, which the database lacks. The nearest are: {', '.join(near)}.")
+    spellings = [_names(table) | {table.path[-1].lower()} for table in tables]
     wanted = {name.lower() for name in only}
-    return [table for table in tables if wanted & (_names(table) | {table.path[-1].lower()})]
+    unknown = [name for name in only if not any(name.lower() in names for names in spellings)]
+    if unknown and (strict or len(unknown) == len(only)):
+        known = [".".join(table.path).lower() for table in tables]
+        near = ", ".join(difflib.get_close_matches(unknown[0].lower(), known, n=5, cutoff=0))
+        raise SetupError(f"tables= names {unknown[0]!r}, which the database lacks. The nearest are: {near}.")
+    return [table for table, names in zip(tables, spellings, strict=True) if names & wanted]
 
 
 def _names(table: Table) -> set[str]:

@@ -16,13 +16,13 @@ from aupair_domains.sql.engines.base import Result, Row
 TOLERANCE = 1e-6
 ZERO = 1e-12
 _MONEY_PLACES = 4
-_NUMBERS = (int, float, Decimal)
+NUMBERS = (int, float, Decimal)
 _PLAIN = {int, str, bytes, type(None)}
 
 
 def plain_rows(rows: Sequence[Row]) -> Sequence[Row]:
     """Return the rows with values that can be hashed, and that are equal in Python where they are the same."""
-    if all(type(value) in _PLAIN or (type(value) is float and value - value == 0) for value in chain(*rows)):
+    if all(type(value) in _PLAIN or (type(value) is float and value - value == 0) for row in rows for value in row):
         return rows
     return [tuple(map(_plain, row)) for row in rows]
 
@@ -68,7 +68,7 @@ def equal(a: Any, b: Any) -> bool:
         return len(a) == len(b) and all(map(equal, a, b))
     if type(b) is float:
         a, b = b, a
-    if type(a) is not float or type(b) not in _NUMBERS or (type(b) is int and a.is_integer() and abs(a) < 2**53):
+    if type(a) is not float or type(b) not in NUMBERS or (type(b) is int and a.is_integer() and abs(a) < 2**53):
         return False
     if a == 0 or b == 0:
         return max(abs(a), abs(b)) <= ZERO
@@ -85,22 +85,26 @@ def reach(number: Any) -> tuple[float, float]:
 
 def bucketing(rows: Iterable[Row]) -> Callable[[Row], Row]:
     """Return a function that makes equal rows, among the given ones, identical. Rows that are near may be too."""
+    values = list(chain.from_iterable(rows))
     starts: list[float] = []
     ends: list[float] = []
-    for start, end in map(reach, sorted(set(_floats(chain.from_iterable(rows))))):
+    for start, end in map(reach, sorted(set(_floats(values)))):
         if ends and start <= ends[-1]:
             ends[-1] = end
         else:
             starts.append(start)
             ends.append(end)
+    if not starts:
+        return tuple
 
     def bucket(value: Any) -> Any:
-        if type(value) in _NUMBERS:
+        if type(value) in NUMBERS:
             place = bisect_right(starts, value) - 1
             return starts[place] if place >= 0 and value <= ends[place] else value
         return tuple(map(bucket, value)) if type(value) is tuple else value
 
-    return bucket if starts else tuple
+    look_up = {value: bucket(value) for value in set(values)}.__getitem__
+    return lambda row: tuple(map(look_up, row))
 
 
 def _floats(values: Iterable[Any]) -> Iterator[float]:
@@ -113,11 +117,19 @@ def _floats(values: Iterable[Any]) -> Iterator[float]:
 
 def fingerprint(result: Result) -> str:
     """Return a hash that ignores the order of rows and columns, and float digits after the sixth."""
-    columns = [list(map(_spelling, column)) for column in zip(*plain_rows(result.rows), strict=True)]
+    columns = [_spellings(column) for column in zip(*plain_rows(result.rows), strict=True)]
     # A column is known by what it holds, as its name and place are free.
-    names = [_digest(sorted(column))[:12] for column in columns]
-    rows = sorted(sorted(map(str.__add__, names, row)) for row in zip(*columns, strict=True))
-    return _digest([result.width, rows])
+    names = [_digest(sorted(column)) for column in columns]
+    rows: Iterable[Sequence[str]]
+    if len(set(names)) == len(names):
+        rows = zip(*(column for _, column in sorted(zip(names, columns, strict=True))), strict=True)
+    else:
+        rows = (sorted(map(str.__add__, names, row)) for row in zip(*columns, strict=True))
+    return _digest([str(result.width), *sorted(map("\t".join, rows))])
+
+
+def _spellings(column: Row) -> list[str]:
+    return list(map({value: _spelling(value) for value in set(column)}.__getitem__, column))
 
 
 def _spelling(value: Any) -> str:
@@ -133,5 +145,5 @@ def _spelling(value: Any) -> str:
     return repr(int(number) if number.is_integer() else number)
 
 
-def _digest(value: object) -> str:
-    return hashlib.blake2b(repr(value).encode(), digest_size=16).hexdigest()
+def _digest(lines: list[str]) -> str:
+    return hashlib.blake2b("\n".join(lines).encode(), digest_size=16).hexdigest()

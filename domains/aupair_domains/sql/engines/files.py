@@ -42,7 +42,7 @@ class _Process:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
-                env=environment | {"OMP_NUM_THREADS": "1"},
+                env=environment | {"OMP_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
             )
         except OSError as error:
             raise OutageError(f"The process that runs queries could not be started: {error}") from error
@@ -96,7 +96,6 @@ def run_apart(dialect: str, path: Path, sql: str, seconds: float, limits: Limits
 
 def is_duckdb(path: Path, limits: Limits) -> bool:
     """Tell a DuckDB file from an SQLite one, by its first bytes unless its name says SQLite."""
-    stamp(path)
     if path.suffix in (".sqlite", ".sqlite3"):
         return False
     # Closing the file in this process would drop the locks of any connection that the user has to it.

@@ -24,7 +24,8 @@ _LOCK_SECONDS = 5.0
 
 _TABLES = r"""
 SELECT name, type = 'view', sql FROM sqlite_master AS t
-WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite\_%' ESCAPE '\' AND NOT (sql LIKE 'CREATE TABLE ''%' AND EXISTS (
+WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite\_%' ESCAPE '\'
+AND NOT (sql LIKE 'CREATE TABLE ''%' AND EXISTS (  -- The storage of a full-text index
     SELECT 1 FROM sqlite_master AS v WHERE v.sql LIKE 'CREATE VIRTUAL%' AND instr(t.name, v.name || '_') = 1))
 ORDER BY name
 """
@@ -46,7 +47,7 @@ class Connection:
             self._seen = self.raw.execute("PRAGMA data_version").fetchone()[0]
         except sqlite3.Error:
             return True
-        return self._seen != before
+        return bool(self._seen != before)
 
     def alive(self) -> bool:
         """A connection to a file is never lost."""
@@ -119,7 +120,7 @@ class SQLite:
     @contextmanager
     def _connection(self) -> Iterator[Connection]:
         try:
-            with self._pool.lend((id(self), stamp(self._path)), lambda: Connection(self._path)) as connection:
+            with self._pool.lend((str(self._path), stamp(self._path)), lambda: Connection(self._path)) as connection:
                 yield connection
         except worker.Failure as failure:
             raise error_for(failure) from None

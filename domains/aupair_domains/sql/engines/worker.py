@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
+import importlib.util
 import os
 import pickle
 import re
@@ -22,6 +23,7 @@ Rows = list[tuple[Any, ...]]
 
 READ_ONLY = "Only a single read-only query, such as SELECT, may run."
 NO_FILES = "A query may read only the database, not files or URLs."
+_NO_DRIVER = "DuckDB needs its driver and pytz: pip install 'aupair-dspy[duckdb]'"
 NO_MEMORY = "The query needed more memory than its limit."
 
 # Virtual tables prepare writes to their own storage when they open, so writes are left to the read-only connection.
@@ -136,7 +138,7 @@ def _query_duckdb(path: str, sql: str, seconds: float, rows: int, size: int, mem
     try:
         import duckdb
     except ImportError:
-        raise Failure("setup", "DuckDB needs its driver: pip install 'aupair-dspy[duckdb]'") from None
+        raise Failure("setup", _NO_DRIVER) from None
 
     # One thread gives the same rows every time, and no temporary folder means nothing is written beside the file.
     config: dict[str, Any] = {"threads": 1, "temp_directory": "", "memory_limit": f"{memory}B"}
@@ -162,6 +164,10 @@ def _query_duckdb(path: str, sql: str, seconds: float, rows: int, size: int, mem
             width = len(connection.execute(sql).description or ())
             return width, *collect(iter(connection.fetchone, None), rows, size)  # type: ignore[arg-type,unused-ignore]
         except duckdb.Error as error:
+            if isinstance(error, duckdb.IOException) and path in str(error):
+                raise Failure("outage", f"DuckDB cannot read {path} at the moment.") from None
+            if "pytz" in str(error) and importlib.util.find_spec("pytz") is None:
+                raise Failure("setup", _NO_DRIVER) from None
             raise Failure("query", _duckdb_message(connection, sql, error)) from None
 
 
