@@ -55,7 +55,7 @@ def eventually(condition):
 
 
 def daemon(mark):
-    """Source that leaves behind a process with a session of its own, and waits until that runs."""
+    """Source that starts a process which asks for a session of its own."""
     return f"subprocess.Popen(['sh', '-c', 'sleep 60; true', '{mark}'], start_new_session=True)\n"
 
 
@@ -112,7 +112,8 @@ def test_outside_files_are_out_of_reach(tmp_path, attempt):
 
 def test_an_editable_project_is_unreadable():
     assert refused(f"open({__file__!r})")
-    assert b"ModuleNotFoundError" in run("import test_sandbox").stderr
+    path = run("print(*sys.path, sep='\\n')").stdout.decode().splitlines()
+    assert str(Path(__file__).parents[2]) not in path
 
 
 @pytest.mark.parametrize("kind", [socket.SOCK_STREAM, socket.SOCK_DGRAM], ids=["stream", "datagram"])
@@ -201,6 +202,14 @@ def test_processes_and_threads_are_capped(start):
     assert run(source, processes=8, threads=8).stdout == b"7\n"
 
 
+def test_processes_that_all_fork_are_capped():
+    result = run(
+        "for _ in range(8):\n    try: os.fork()\n    except OSError: pass\nos.write(1, b'.'); time.sleep(0.5)",
+        processes=8,
+    )
+    assert 1 < len(result.stdout) <= 16  # Forks that are under way at the same moment can overshoot.
+
+
 def test_processes_that_have_ended_do_not_count():
     assert run("for _ in range(20): subprocess.run('true')", processes=3).status == 0
 
@@ -276,12 +285,20 @@ print(echo(b"parent"), os.wait()[1], echo(b"after"), before == os.listdir("/proc
     assert eventually(lambda: not list(tmp_path.iterdir()))
 
 
-def test_a_kernel_without_landlock_is_refused_unless_the_user_opts_out():
-    source = """
+@pytest.mark.parametrize(
+    ("call", "error", "reason"),
+    [
+        ("landlock_create_ruleset", "errno.ENOSYS", "cannot isolate"),
+        ("landlock_restrict_self", 0, "can still read files"),
+    ],
+    ids=["absent", "pretends"],
+)
+def test_a_kernel_that_does_not_isolate_is_refused_unless_the_user_opts_out(call, error, reason):
+    source = f"""
 import errno, seccompy
-old_kernel = seccompy.Filter()
-old_kernel.errno("landlock_create_ruleset", errno.ENOSYS)
-old_kernel.load()
+kernel = seccompy.Filter()
+kernel.errno({call!r}, {error})
+kernel.load()
 try:
     LocalSandbox().run(Job(("true",)))
 except Exception as error:
@@ -291,7 +308,7 @@ print(LocalSandbox().run(Job(("echo", "ran"))).stdout)
 """
     with parent(source) as process:
         refusal, opted_out = process.stdout.read().splitlines()
-    assert refusal.startswith("SetupError") and "WSL2" in refusal and "isolate=False" in refusal
+    assert all(words in refusal for words in ("SetupError", reason, "WSL2", "isolate=False"))
     assert opted_out == r"b'ran\n'"
 
 

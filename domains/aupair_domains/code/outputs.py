@@ -23,7 +23,7 @@ class Comparison:
 
     def difference(self, expected: str, printed: str) -> str:
         """Describe the first line that differs, or return "" if the outputs agree."""
-        wanted, got = _lines(expected), _lines(printed)
+        wanted, got = _lines(expected), _lines(printed, most=len(expected) + 1)
         if (mismatch := self._mismatch(wanted, got)) is None:
             return ""
         if len(got) <= len(expected) and self._plain_lists and not self._mismatch(_joined(wanted), _joined(got)):
@@ -72,9 +72,9 @@ class Comparison:
         return whole_float and abs(value - float(have)) <= min(0.1, margin * max(1, abs(value)))
 
 
-def _lines(output: str) -> list[str]:
+def _lines(output: str, most: int = -1) -> list[str]:
     """Return the lines without trailing blanks, and without the empty lines at the end."""
-    return [line.rstrip() for line in output.rstrip().split("\n")]
+    return [line.rstrip() for line in output.rstrip().split("\n", most)]
 
 
 def _joined(lines: list[str]) -> list[str]:

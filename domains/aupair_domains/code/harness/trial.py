@@ -106,12 +106,14 @@ class Trial:
         for tool, before in self.originals:
             now = vars(tool)
             for name, value in before.items():
-                if now.get(name) is not value and callable(value) and not self._test_replaces(name):
+                if now.get(name) is not value and callable(value) and not self._may_change(name):
                     self.fraud = f"the program replaces {tool.__name__}.{name}, which tests rely on"
                     raise AssertionError
 
-    def _test_replaces(self, name: str) -> bool:
-        return any(mark in self.spec["test"] for mark in (f".{name} =", f".{name}=", f"{name}'", f'{name}"'))
+    def _may_change(self, name: str) -> bool:
+        """Tell a change that the test makes itself, or that a module makes to its private state."""
+        marks = (f".{name} =", f".{name}=", f"{name}'", f'{name}"')
+        return name.startswith("_") or any(mark in self.spec["test"] for mark in marks)
 
     def _describe(self, error: BaseException) -> dict[str, object]:
         lines: dict[str, int] = {}

@@ -39,7 +39,7 @@ ALLOWED = """
     getrlimit setrlimit prlimit64 getrusage getpriority uname sysinfo getcpu getrandom
     sched_yield sched_getaffinity sched_getparam sched_getscheduler sched_get_priority_max sched_get_priority_min
 """
-# FIOCLEX, FIONCLEX and the rest only ask about a descriptor or change it. Others could set flags on a readable file.
+# These concern only the descriptor. Others could set flags on a readable file.
 IOCTLS = (termios.TCGETS, termios.TIOCGWINSZ, termios.FIONREAD, termios.FIONBIO, termios.FIOCLEX, termios.FIONCLEX)
 SIGNALLING_FCNTLS = (8, 15, 1024, 1026)  # F_SETOWN, F_SETOWN_EX, F_SETLEASE, F_NOTIFY
 PR_SET_PDEATHSIG, PR_SET_NAME, PR_SET_CHILD_SUBREAPER = 1, 15, 36

@@ -122,7 +122,10 @@ class Server:
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             self.control.close()
-            socket.send_fds(channel, [CONFINED], [self.linux.enter()] if self.linux else [])
+            if self.linux:
+                socket.send_fds(channel, [CONFINED], [self.linux.enter()])
+            else:
+                channel.sendall(CONFINED)
             argv, code, caps = marshal.loads(b"".join(iter(lambda: channel.recv(1 << 16), b"")))
             for number, path in enumerate(self.streams):
                 os.dup2(os.open(path, os.O_WRONLY | os.O_APPEND if number else os.O_RDONLY), number)

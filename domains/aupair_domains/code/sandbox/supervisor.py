@@ -85,7 +85,7 @@ class Supervisor:
             if self.meter.root / "work" not in pinned.readlink().parents:
                 raise PermissionError
             if name != "utimensat":
-                pinned.chmod(value & 0o777)
+                pinned.chmod(value & 0o777 | (0o500 if pinned.is_dir() else 0))  # The meter has to look inside.
             elif libc.utimensat(AT_FDCWD, bytes(pinned), _peek(call.pid, value, 32).ljust(32) if value else None, 0):
                 raise OSError(ctypes.get_errno(), "utimensat failed")
         finally:

@@ -103,7 +103,11 @@ class Worker:
         self.process.returncode = 0
 
     def _environment(self) -> dict[str, str]:
+        libraries = str(Path(sys.base_prefix, "lib"))
+        # Some interpreters find their own shared library only through this variable.
+        needed = libraries in os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
         return {
+            **({"LD_LIBRARY_PATH": libraries} if needed else {}),
             "PATH": os.defpath,
             "HOME": str(self.work),
             "TMPDIR": str(self.work),
