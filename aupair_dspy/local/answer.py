@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import dspy
 from pydantic import TypeAdapter
 
-from aupair_dspy.local.prompt import X, chat, heading, language, section
+from aupair_dspy.local.prompt import chat, first_words, heading, language, section
 from aupair_dspy.local.runner import Job
 from aupair_dspy.local.task import Field, Task
 
@@ -50,16 +50,11 @@ def answer(task: Task, settings: Job) -> Steps[str]:
 
 
 def _code(job: Job, kind: str, task: Task) -> Steps[str]:
-    stop, lead = [*job.stop, "```"], ""
-    text = "\n".join(task.values.values())
-    if kind == "python" and (called := re.search(r"^assert (\w+)\(", text, re.MULTILINE)):
-        stop += _USAGE
-        if "def" in X:
-            lead = f"def {called[1]}("
-    if kind == "sql" and "select" in X:
-        lead = "SELECT"
-    avoid = (' """', " #") if kind == "python" and "doc" not in X else ()
-    code = lead + (yield replace(job, opening=job.opening + lead, stop=tuple(stop), avoid=avoid))
+    lead = first_words(task, kind)
+    stop = (*job.stop, "```", *(_USAGE if lead.startswith("def ") else ()))
+    # Docstrings and comments would double the length of an answer.
+    avoid = (' """', " #") if kind == "python" else ()
+    code = lead + (yield replace(job, opening=job.opening + lead, stop=stop, avoid=avoid))
     return code.strip("\n").rstrip()
 
 
@@ -77,8 +72,8 @@ def _typed(job: Job, field: Field) -> Steps[Any]:
 
 def _options(schema: Any, definitions: dict[str, Any]) -> list[dict[str, Any]]:
     """Return the alternatives of a JSON schema, with references followed."""
-    if not isinstance(schema, dict):
-        return [{}]
+    if not isinstance(schema, dict) or not schema:  # Any value will do.
+        return [{"type": "string"}, {"type": "number"}]
     schema = definitions.get(schema.get("$ref", "").rpartition("/")[2], schema)
     branches = schema.get("anyOf", schema.get("oneOf"))
     return [option for branch in branches for option in _options(branch, definitions)] if branches else [schema]
@@ -87,7 +82,7 @@ def _options(schema: Any, definitions: dict[str, Any]) -> list[dict[str, Any]]:
 def _choices(options: list[dict[str, Any]]) -> list[Any]:
     """Return every value that the alternatives allow, or nothing if there is no end to them."""
     finite: dict[str, list[Any]] = {"boolean": [True, False], "null": [None]}
-    each = [[o["const"]] if "const" in o else o.get("enum", finite.get(o.get("type", ""))) for o in options]
+    each = [[o["const"]] if "const" in o else o.get("enum", finite.get(o.get("type", ""), [])) for o in options]
     return [value for values in each for value in values] if all(each) else []
 
 
@@ -130,9 +125,9 @@ def _number(job: Job, *, whole: bool) -> Steps[float]:
         digit = yield replace(job, opening=f"{job.opening} ", choices=tuple("0123456789"))
         numbers = _NUMBER.findall(digit + (yield replace(line, opening=f"{job.opening} {digit}")))
     text = numbers[0].replace(",", "")
-    if whole:
-        return round(float(text)) if "." in text else int(text)
-    return float(text)
+    if "." not in text:
+        return int(text)
+    return round(float(text)) if whole else float(text)
 
 
 def _array(job: Job, schema: dict[str, Any], definitions: dict[str, Any], depth: int) -> Steps[list[Any]]:

@@ -68,12 +68,11 @@ class _Runner:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             # Without the allocator's cache, a third of the time goes to page faults.
-            env={"CT2_CPU_ALLOCATOR_CACHE_MB": "512", "TOKENIZERS_PARALLELISM": "false", **os.environ},
+            env={"CT2_CPU_ALLOCATOR_CACHE_MB": "256", "TOKENIZERS_PARALLELISM": "false", **os.environ},
         )
         self.jobs: Any = self.process.stdin
         self.pending: dict[int, Future[Written]] = {}
         self.ids = itertools.count()
-        self.ended = False
         atexit.register(self.process.kill)
         threading.Thread(target=self._listen, name="aupair-local", daemon=True).start()
 
@@ -91,9 +90,9 @@ class _Runner:
             if line.endswith(b"\n"):
                 self._deliver(json.loads(line))
         status = self.process.wait()
-        with _lock, contextlib.suppress(OSError), self.process:
-            self.ended = True
-        for future in self.pending.values():
+        with _lock, contextlib.suppress(OSError), self.process:  # With the lock, no job is sent after this.
+            lost = list(self.pending.values())
+        for future in lost:
             message = f"The embedded model was interrupted or ran out of memory (exit status {status})."
             future.set_exception(lm15.ProviderError(message))
 
@@ -117,6 +116,6 @@ def submit(model: str, job: Job) -> Future[Written]:
     """Queue a job. Every LM on a model shares one process, which starts on first use and again if it has ended."""
     key = os.getpid(), model  # A forked child must not share its parent's pipes.
     with _lock:
-        if key not in _runners or _runners[key].ended:
+        if key not in _runners or _runners[key].process.poll() is not None:
             _runners[key] = _Runner(model)
         return _runners[key].send(job)

@@ -11,6 +11,7 @@ from typing import Any
 
 import dspy
 from dspy import lm15
+from pydantic_core import to_jsonable_python
 
 _SYSTEM = re.compile(
     r"Your input fields are:\n(?P<inputs>.*?)\n?Your output fields are:\n(?P<outputs>.*?)\n"
@@ -18,7 +19,9 @@ _SYSTEM = re.compile(
     r".*?In adhering to this structure, your objective is: (?P<instructions>.*)",
     re.DOTALL,
 )
-_FIELD = re.compile(r"^\d+\. `(\w+)` \((.*?)\):[ ]?(.*)$", re.MULTILINE)
+_FIELD = re.compile(
+    r"^\d+\. `(\w+)` \(([^\n]*?)\):(.*?)(?=^\d+\. `|^ +Type description of|\Z)", re.MULTILINE | re.DOTALL
+)
 _NO_INSTRUCTIONS = re.compile(r"Given the fields [^\n]*, produce the fields [^\n]*`\.")
 _REMINDER = re.compile(
     r"(?:\A|\n\n)(?:Output format \(replace placeholders\):\n|Respond with the corresponding output fields, |"
@@ -35,6 +38,11 @@ class Field:
     description: str = ""
     annotation: Any = str
 
+    @property
+    def is_code(self) -> bool:
+        """Whether its type is `dspy.Code`."""
+        return isinstance(self.annotation, type) and issubclass(self.annotation, dspy.Code)
+
 
 @dataclass(frozen=True)
 class Task:
@@ -50,7 +58,16 @@ class Task:
     def reply(self, outputs: Mapping[str, Any]) -> str:
         """Return the outputs as the adapter expects a model to write them."""
         fields: Any = {field.name: (field.annotation, dspy.OutputField()) for field in self.outputs}
-        return str(self.adapter.format_assistant_message_content(dspy.make_signature(fields), dict(outputs)))
+        values = {field.name: self._safe(field, outputs[field.name]) for field in self.outputs}
+        return str(self.adapter.format_assistant_message_content(dspy.make_signature(fields), values))
+
+    def _safe(self, field: Field, value: Any) -> Any:
+        """Keep a "<" in a value from being read as a tag. The XML adapter also takes JSON and fenced code."""
+        if field.is_code:
+            return f"```\n{value}\n```"
+        if isinstance(value, list | dict) and isinstance(self.adapter, dspy.XMLAdapter):
+            return _text(value).replace("<", r"\u003c")
+        return value
 
 
 def read_task(request: lm15.Request) -> Task | None:
@@ -82,17 +99,18 @@ def _fields(listing: str) -> tuple[Field, ...]:
     signature = getattr((dspy.settings.caller_modules or [None])[-1], "signature", None)
     declared = {name: field.annotation for name, field in getattr(signature, "fields", {}).items()}
     return tuple(
-        Field(name, description.strip(), _PLAIN_TYPES.get(kind) or declared.get(name, str))
+        Field(name, " ".join(description.split()), _PLAIN_TYPES.get(kind) or declared.get(name, str))
         for name, kind, description in _FIELD.findall(listing)
     )
 
 
 def _values(text: str, fields: Sequence[Field], *, xml: bool) -> dict[str, str]:
     """Split a message into fields. They come in order, so a marker quoted within its own field stays text."""
-    starts, position = [], 0
+    starts: list[tuple[str, int, int]] = []
+    position = 0
     for field in fields:
         marker = f"<{field.name}>" if xml else f"[[ ## {field.name} ## ]]"
-        after = rf"(?<=</{starts[-1][0]}>)\n\n" if xml and starts else r"(?:\A|\n\n)"
+        after = rf"(?:(?<=</{starts[-1][0]}>)|(?<=<{starts[-1][0]} />))\n\n" if xml and starts else r"(?:\A|\n\n)"
         empty = f"|<{field.name} />" if xml else ""
         if found := re.compile(rf"{after}(?:{re.escape(marker)}{empty})(?=\n|\Z)").search(text, position):
             starts.append((field.name, found.start(), found.end()))
@@ -127,7 +145,5 @@ def _unnested(xml: str, field: Field) -> str:
 
 
 def _text(value: Any) -> str:
-    from pydantic_core import to_jsonable_python
-
     plain = to_jsonable_python(value)
     return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)

@@ -19,8 +19,7 @@ from pathlib import Path
 from typing import Any
 
 _MOST_ROWS = 16
-# Attention keeps 80 kB a token for the 360M model, and five times that for 1.7B.
-_MOST_TOKENS = 6000
+_MOST_TOKENS = 2000  # Of prompts in a batch. Attention keeps 250 kB a token for the 360M model.
 # Only the length of a batch's shortest prompt is read at once. The rest is fed a token a step, and beyond this many
 # steps a batch of its own is cheaper.
 _MOST_SPREAD = 48
@@ -133,7 +132,7 @@ class Worker:
         prompts = [row.prompt for row in batch]
         shortest, longest = min(map(len, prompts)), max(map(len, prompts))
         # The batch's common prefix is read once. It is not kept, as CTranslate2's cache never evicts.
-        shared = min(len(os.path.commonprefix(prompts)), shortest - 1) if len(batch) > 1 else 0
+        shared = next((i for i in range(shortest) if len({prompt[i] for prompt in prompts}) > 1), shortest - 1)
         temperature, top_k, top_p, avoid = batch[0].settings
         self.generator.generate_batch(
             [prompt[shared:] for prompt in prompts],
