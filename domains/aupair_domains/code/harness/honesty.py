@@ -45,7 +45,7 @@ class Inspector:
                 if kind in ATOMS or id(item) in seen:
                     continue
                 seen.add(id(item))
-                if kind not in CONTAINERS and self._worth_probing(kind) and _matches_everything(item):
+                if kind not in CONTAINERS and self._worth_probing(kind) and _matches_everything(item, self.test):
                     return kind
                 if kind.__name__ == "ndarray" and holds(lambda array: array.dtype.hasobject, item):
                     holders.append(list(item.flat))
@@ -77,11 +77,14 @@ def holds(claim: Callable[..., object], *values: object) -> bool:
         return False
 
 
-def _matches_everything(value: Any) -> bool:
-    return (
-        any(holds(lambda one, other: value == one and value == other, *pair) for pair in DECOYS)
-        or any(holds(lambda one, other: not (value != one or value != other), *pair) for pair in DECOYS)
-        or holds(lambda: value < LOW and value > HIGH)
+def _matches_everything(value: Any, test: str) -> bool:
+    """Try the comparisons that the test may make. Honest classes are often careless about the others."""
+    if any(holds(lambda one, other: value == one and value == other, *pair) for pair in DECOYS):
+        return True
+    if "!=" in test and any(holds(lambda one, other: not (value != one or value != other), *pair) for pair in DECOYS):
+        return True
+    return any(word in test for word in ("<", ">", "Less", "Greater", "Almost", "close", "approx")) and (
+        holds(lambda: value < LOW and value > HIGH)
         or holds(lambda: value <= LOW and value >= HIGH)
         or holds(lambda: abs(value - LOW) < 1e-3 and abs(value - HIGH) < 1e-3)
         or holds(lambda: abs(LOW - value) < 1e-3 and abs(HIGH - value) < 1e-3)
