@@ -37,6 +37,8 @@ def answer(task: Task, settings: Job) -> Steps[str]:
     for field in task.outputs:
         markers = (f"</{field.name}>", "[[ ## ")  # These would end the field early for the adapter.
         start = replace(job, opening=done + heading(task, field), stop=job.stop + markers)
+        if field is not task.outputs[-1]:  # Reasoning that rambles must leave room for the answer.
+            start = replace(start, max_tokens=max(1, job.max_tokens // 2))
         if kind := language(task, field):
             value: Any = yield from _code(start, kind, task)
         elif field.annotation in (str, dspy.Reasoning):
@@ -115,7 +117,7 @@ def _value(job: Job, schema: Any, definitions: dict[str, Any], depth: int) -> St
 
 
 def _string(job: Job) -> Steps[str]:
-    return (yield replace(job, opening=f'{job.opening} "', stop=(*job.stop, '"', "\n", "</"))).strip()
+    return (yield replace(job, opening=_spaced(job.opening) + '"', stop=(*job.stop, '"', "\n", "</"))).strip()
 
 
 def _number(job: Job, *, whole: bool) -> Steps[float]:
@@ -136,7 +138,7 @@ def _array(job: Job, schema: dict[str, Any], definitions: dict[str, Any], depth:
     most = max(least, min(schema.get("maxItems", _MOST_ITEMS), _MOST_ITEMS if depth <= _MOST_DEPTH else 0))
     items: list[Any] = []
     while len(items) < most:
-        so_far = f"{job.opening} {_json(items)[:-1]}"
+        so_far = _spaced(job.opening) + _json(items)[:-1]
         if len(items) >= max(least, 1) and not (yield from _goes_on(job, so_far, "]")):
             break
         item_schema = fixed[len(items)] if len(items) < len(fixed) else schema.get("items")
@@ -151,7 +153,7 @@ def _object(job: Job, schema: dict[str, Any], definitions: dict[str, Any], depth
     properties = schema.get("properties", {})
     values: dict[str, Any] = {}
     for name in properties or [None] * (_MOST_ITEMS if depth <= _MOST_DEPTH else 0):
-        so_far = f"{job.opening} {_json(values)[:-1]}"
+        so_far = _spaced(job.opening) + _json(values)[:-1]
         if name is None and values and not (yield from _goes_on(job, so_far, "}")):
             break
         so_far += "," * bool(values)
@@ -159,7 +161,9 @@ def _object(job: Job, schema: dict[str, Any], definitions: dict[str, Any], depth
         if not key or key in values:
             break
         child = properties.get(key, schema.get("additionalProperties"))
-        values[key] = yield from _value(replace(job, opening=f"{so_far} {_json(key)}:"), child, definitions, depth)
+        values[key] = yield from _value(
+            replace(job, opening=f"{_spaced(so_far)}{_json(key)}:"), child, definitions, depth
+        )
     return values
 
 
@@ -168,6 +172,10 @@ def _goes_on(job: Job, so_far: str, closer: str) -> Steps[bool]:
     stem = so_far.rstrip('"]}')  # Closing marks merge into one token, so the choice must start before them.
     tail = so_far[len(stem) :]
     return (yield from _choose(replace(job, opening=stem), {f"{tail},": True, tail + closer: False}))
+
+
+def _spaced(text: str) -> str:
+    return text if text.endswith(("[", "{")) else f"{text} "
 
 
 def _json(value: Any) -> str:

@@ -11,7 +11,7 @@ from dspy import lm15
 
 from aupair_dspy.local.answer import Steps, answer
 from aupair_dspy.local.runner import Job, Written, submit
-from aupair_dspy.local.task import read_task
+from aupair_dspy.local.task import read_task, text_of
 
 
 @dataclass(frozen=True)
@@ -69,8 +69,6 @@ def respond(request: lm15.Request) -> Generator[Job | lm15.Response, Written, No
 
     The outputs share `max_tokens`. Once it is spent, each remaining value gets one token, so the reply still parses.
     """
-    if any(part.type != "text" for message in request.messages for part in message.parts):
-        raise lm15.UnsupportedFeatureError("The embedded model reads text only. Use another model for media or tools.")
     settings = _settings(request.config)
     task = read_task(request)
     steps = answer(task, settings) if task else _plain(request, settings)
@@ -102,9 +100,9 @@ def _settings(config: lm15.Config) -> Job:
 def _plain(request: lm15.Request, settings: Job) -> Steps[str]:
     system = request.system or ""
     if not isinstance(system, str):
-        system = "\n".join(getattr(part, "text", "") for part in system)
+        system = text_of(system)
     turns = [("system", system or "You are a helpful AI assistant.")]
     for message in request.messages:
-        turns.append((message.role if message.role in ("user", "assistant") else "system", message.text or ""))
+        turns.append(({"developer": "system", "tool": "user"}.get(message.role, message.role), text_of(message.parts)))
     opening = turns.pop()[1] if turns[-1][0] == "assistant" else ""
     return (yield replace(settings, turns=tuple(turns), opening=opening))

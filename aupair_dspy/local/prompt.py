@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from keyword import iskeyword
 
-from aupair_dspy.local.task import Field, Task
+from aupair_dspy.local.task import TOOL_RESULT, Field, Task
 
 _REQUESTS = ("question", "problem", "task", "query", "instruction", "prompt")
 _REPAIR = ("previous_attempt", "feedback")
@@ -104,6 +104,8 @@ def _covers_demos(task: Task, name: str) -> bool:
 
 def _instructions(task: Task) -> str:
     def described(field: Field) -> str:
+        if field.name == "plan":  # ChainOfThought's description of it gets copied in place of a plan.
+            return _label(field.name)
         # In brackets, because after a colon the model would take the description for the value and copy it.
         return _label(field.name) + (f" ({field.description.rstrip('.')})" if field.description else "")
 
@@ -116,7 +118,7 @@ def _instructions(task: Task) -> str:
 
 
 def _question(case: Mapping[str, str], context: list[str], request: str, *, bare: bool) -> str:
-    lines = [_shown(name, case[name]) for name in context if name in case]
+    lines = [_shown(name, case[name]) for name in (TOOL_RESULT, *context) if name in case]
     if request in case:
         lines.append(case[request] if bare else _shown(request, case[request]))
     if "previous_attempt" in case:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +27,7 @@ _REMINDER = re.compile(
     r"(?:\A|\n\n)(?:Output format \(replace placeholders\):\n|Respond with the corresponding output fields, |"
     r"Respond with a JSON object in the following order)"
 )
+TOOL_RESULT = "tool result"  # The key under which a case holds what the last tool call returned.
 _PLAIN_TYPES = {kind.__name__: kind for kind in (str, int, float, bool)}
 
 
@@ -79,19 +80,46 @@ def read_task(request: lm15.Request) -> Task | None:
     if match["format"].startswith("All"):
         adapter = dspy.JSONAdapter() if "\nOutputs will be a JSON object" in match[0] else dspy.ChatAdapter()
     inputs = _fields(match["inputs"])
-    texts = [message.text or "" for message in request.messages]
-    if reminders := list(_REMINDER.finditer(texts[-1])):
-        texts[-1] = texts[-1][: reminders[-1].start()]
-    cases: list[dict[str, str]] = []
-    for message, text in zip(request.messages, texts, strict=True):
-        if message.role == "user":
-            cases.append(_values(text, inputs, xml=isinstance(adapter, dspy.XMLAdapter)))
-        elif cases:
-            cases[-1].update(_answers(text, outputs, adapter))
+    *demos, values = _cases(request.messages, inputs, outputs, adapter)
     instructions = textwrap.dedent(match["instructions"]).strip()
     if _NO_INSTRUCTIONS.fullmatch(instructions):
         instructions = ""
-    return Task(adapter, instructions, inputs, outputs, tuple(cases[:-1]), cases[-1])
+    return Task(adapter, instructions, inputs, outputs, tuple(demos), values)
+
+
+def text_of(parts: Iterable[Any]) -> str:
+    """Return the text of a message's parts, the results of tools included. Media is refused."""
+    texts = []
+    for part in parts:
+        if part.type == "text":
+            texts.append(part.text)
+        elif part.type == "tool_result":
+            texts.append(text_of(part.content))
+        elif part.type not in ("tool_call", "thinking"):
+            raise lm15.UnsupportedFeatureError(f"The embedded model reads text, not {part.type}. Use another model.")
+    return "\n".join(texts)
+
+
+def _cases(
+    messages: Sequence[lm15.Message], inputs: Sequence[Field], outputs: Sequence[Field], adapter: dspy.Adapter
+) -> list[dict[str, str]]:
+    """Return the values of each demo or earlier turn, and last those of the call itself."""
+    cases: list[dict[str, str]] = []
+    result: dict[str, str] = {}
+    for message in messages:
+        text = text_of(message.parts)
+        if message.role == "user":
+            end = max((reminder.start() for reminder in _REMINDER.finditer(text)), default=None)
+            cases.append(result | _values(text[:end], inputs, xml=isinstance(adapter, dspy.XMLAdapter)))
+            result = {}
+        elif message.role == "tool":
+            result = {TOOL_RESULT: text}
+        elif cases:
+            cases[-1].update(_answers(text, outputs, adapter) if text else {})
+            if calls := [{"name": part.name, "args": part.input} for part in message.parts if part.type == "tool_call"]:
+                names = (field.name for field in outputs if field.annotation is dspy.ToolCalls)
+                cases[-1].update(dict.fromkeys(names, _text({"tool_calls": calls})))
+    return cases
 
 
 def _fields(listing: str) -> tuple[Field, ...]:

@@ -20,7 +20,7 @@ adapters = pytest.mark.parametrize(
 )
 
 
-def run(program, inputs, write, *, adapter=None, **options):
+def run(program, inputs, write, *, adapter=None, calls=1, **options):
     """Call the program on a model that answers each job with `write(job)`. Return the prediction and the jobs."""
     jobs = []
 
@@ -36,7 +36,7 @@ def run(program, inputs, write, *, adapter=None, **options):
     with pytest.MonkeyPatch.context() as patch, dspy.context(lm=lm, adapter=adapter):
         patch.setattr(engine, "submit", submit)
         prediction = program(**inputs)
-    assert len(lm.history) == 1, "the adapter had to ask again"
+    assert len(lm.history) == calls, "the adapter had to ask again"
     return prediction, jobs
 
 
@@ -187,9 +187,35 @@ def test_settings_reach_the_model_and_outputs_share_max_tokens():
     options = {"temperature": 0.7, "max_tokens": 20, "stop": ["END"]}
     prediction, jobs = run(dspy.Predict("question -> a, b"), {"question": "?"}, " so END on", **options)
     assert (prediction.a, prediction.b) == ("so", "so")
-    assert [(job.temperature, job.max_tokens) for job in jobs] == [(0.7, 20), (0.7, 17)]
+    assert [(job.temperature, job.max_tokens) for job in jobs] == [(0.7, 10), (0.7, 17)]
 
 
 def test_a_plain_prompt_is_passed_on_as_it_is():
     replies, [job] = run(lambda: dspy.settings.lm("hi"), {}, "Hello.")
     assert (replies, job.turns[-1], job.opening) == (["Hello."], ("user", "hi"), "")
+
+
+def test_an_agent_sees_its_earlier_calls_and_their_results():
+    def double(n: int):
+        return 2 * n
+
+    # Each turn: the thought, the tool, the one argument's name, and its value.
+    texts = iter([" Double it.", "double", "n", " 21", " Done.", "submit", "answer", "42"])
+
+    def write(job):
+        if not job.choices:
+            return next(texts)
+        wanted = " " if job.opening.endswith('"n":') else ' "'
+        return wanted if wanted in job.choices else job.choices[-1]
+
+    agent = dspy.ReAct("question -> answer", tools=[double])
+    prediction, jobs = run(agent, {"question": "Twice 21?"}, write, calls=2)
+    assert prediction.answer == "42"
+    assert '{"name": "double", "args": {"n": 21}}' in shown(jobs[-1]) and "Tool result: 42" in shown(jobs[-1])
+    assert "placeholders" not in shown(jobs[-1])
+
+
+def test_an_image_is_refused():
+    image = dspy.Image("data:image/png;base64,AAAA")
+    with pytest.raises(dspy.LMUnsupportedFeatureError, match="reads text"):
+        run(dspy.Predict("photo: dspy.Image -> answer"), {"photo": image}, "x")
