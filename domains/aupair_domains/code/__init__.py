@@ -1,6 +1,40 @@
 """Code repair: Python programs, judged by tests in a sandbox."""
 
-from .domain import CodeRepair
-from .sandbox import Job, Limits, LocalSandbox, Result, Sandbox
+import importlib
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["CodeRepair", "Job", "Limits", "LocalSandbox", "Result", "Sandbox"]
+if TYPE_CHECKING:
+    from .domain import CodeRepair
+    from .loaders import load_codecontests, load_humaneval, load_humanevalfix, load_mbpp
+    from .sandbox import Job, Limits, LocalSandbox, Result, Sandbox
+
+# Loaded on first use, so that the command's help is instant.
+_HOMES = {
+    "domain": "CodeRepair",
+    "loaders": "load_codecontests load_humaneval load_humanevalfix load_mbpp",
+    "sandbox": "Job Limits LocalSandbox Result Sandbox",
+}
+
+__all__ = [
+    "CodeRepair",
+    "Job",
+    "Limits",
+    "LocalSandbox",
+    "Result",
+    "Sandbox",
+    "load_codecontests",
+    "load_humaneval",
+    "load_humanevalfix",
+    "load_mbpp",
+]
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names.split():
+            return getattr(importlib.import_module(f"{__name__}.{home}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__
