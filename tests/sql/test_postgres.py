@@ -2,6 +2,9 @@ import copy
 import gc
 import logging
 import pickle
+import select
+import socket
+import threading
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
@@ -127,6 +130,28 @@ def test_a_query_ended_by_an_administrator_is_an_outage(garden, verify, signal):
             time.sleep(0.02)
         with pytest.raises(OutageError):
             running.result()
+
+
+def test_a_server_that_falls_silent_is_an_outage(garden, server, verify, monkeypatch):
+    monkeypatch.setattr("aupair_domains.sql.engines.postgres._GRACE_SECONDS", 1)
+
+    def relay(listener):
+        client = listener.accept()[0]
+        with client, socket.create_connection(("127.0.0.1", server.port)) as upstream:
+            while True:
+                source = select.select([client, upstream], [], [])[0][0]
+                if not (data := source.recv(65536)):
+                    return
+                if b"unanswered" not in data:
+                    (upstream if source is client else client).sendall(data)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=relay, args=[listener], daemon=True).start()
+        url = garden.location.replace(f":{server.port}/", f":{listener.getsockname()[1]}/")
+        domain = TextToSQL(f"{url}?sslmode=disable", timeout=0.5)
+        assert verify(domain, "SELECT 'answered'").score == 1
+        with pytest.raises(OutageError):
+            verify(domain, "SELECT 'unanswered'")
 
 
 def test_waiting_for_a_lock_is_an_outage(garden, server, verify):

@@ -15,6 +15,7 @@ from typing import Any
 import psycopg
 from psycopg.adapt import Loader
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.generators import execute
 
 from aupair_domains.sql.engines import worker
 from aupair_domains.sql.engines.base import Limits, QueryError, Result, Table, tables_from
@@ -61,7 +62,7 @@ WHERE CASE WHEN octet_length((answer.*)::text) > {limit}
 _TOO_BIG = "aupair: oversized row "
 
 _OWN_SECONDS = 60.0
-_GRACE_SECONDS = 10.0
+_GRACE_SECONDS = 20.0  # A server that builds a huge value notices its timeout late, which is no outage.
 _OUTAGES = ("08", "40", "53300", "55P03", "57", "58")
 _REFUSED_LOGIN = re.compile(r"password|authentication|pg_hba|does not exist|not permitted|permission denied|invalid")
 
@@ -170,14 +171,7 @@ class Postgres:
                 raise QueryError(worker.withheld(kind)) from None
 
     def _run(self, connection: psycopg.Connection[Any], sql: str, rules: Rules) -> Result:
-        # Parsing alone reads no rows, so its errors can be given in full. It also takes only one statement.
-        parsed = connection.pgconn.prepare(b"", sql.encode())
-        if parsed.status != psycopg.pq.ExecStatus.COMMAND_OK:
-            error = psycopg.errors.error_from_result(parsed)
-            if _is_outage(error):
-                raise error
-            raise QueryError(" ".join(filter(None, [f"{error.diag.message_primary}.", error.diag.message_hint])))
-        width = connection.pgconn.describe_prepared(b"").nfields
+        width = _parse(connection, sql)
         guarded = _GUARDED.format(sql=sql, limit=2 * self._limits.bytes + 64, mark=_TOO_BIG)
         if rules.has_foreign_tables:
             plan = connection.execute(f"EXPLAIN (FORMAT JSON) {guarded}".encode()).fetchall()
@@ -197,7 +191,7 @@ class Postgres:
 
     def _vet(self) -> tuple[str, Rules]:
         """Return the server's state and the rules for queries. Rights can change with any commit."""
-        with self._transaction(max(self._seconds, _GRACE_SECONDS)) as (connection, snapshot):
+        with self._transaction(max(self._seconds, 10)) as (connection, snapshot):
             if (vetted := self._vetted) is None or vetted[0] != snapshot:
                 # Objects of the user's must not shadow the catalog.
                 connection.execute("SET LOCAL search_path = pg_catalog")
@@ -230,6 +224,22 @@ class Postgres:
             kind: type[AuPairError] = SetupError if _REFUSED_LOGIN.search(reason) else OutageError
             kind = DataError if re.search(r'database ".*" does not exist', reason) else kind
             raise kind(f"Cannot connect to {self._url}: {reason}") from None
+
+
+def _parse(connection: psycopg.Connection[Any], sql: str) -> int:
+    """Return the number of columns of one statement. Parsing reads no rows, so its errors are given in full."""
+    # The blocking forms of these calls would hold the interpreter lock, and so stop the watchdog too.
+    connection.pgconn.send_prepare(b"", sql.encode())
+    reply = connection.wait(execute(connection.pgconn))[0]
+    if reply.status == psycopg.pq.ExecStatus.COMMAND_OK:
+        connection.pgconn.send_describe_prepared(b"")
+        reply = connection.wait(execute(connection.pgconn))[0]
+    if reply.status == psycopg.pq.ExecStatus.COMMAND_OK:
+        return int(reply.nfields)
+    error = psycopg.errors.error_from_result(reply)
+    if _is_outage(error):
+        raise error
+    raise QueryError(" ".join(filter(None, [f"{error.diag.message_primary}.", error.diag.message_hint])))
 
 
 def _is_outage(error: psycopg.Error) -> bool:
