@@ -1,6 +1,66 @@
 """AuPair for DSPy: mine pairs of wrong and better answers, select complementary ones, keep the best answer."""
 
-from aupair_dspy.domain import Domain, Verdict
-from aupair_dspy.errors import AuPairError, DataError, OutageError, SetupError
+import importlib
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["AuPairError", "DataError", "Domain", "OutageError", "SetupError", "Verdict"]
+from aupair_dspy.errors import AuPairError, DataError, OutageError, SetupError, StorageError
+
+if TYPE_CHECKING:
+    from aupair_dspy.conformance import check_domain
+    from aupair_dspy.data import load_examples
+    from aupair_dspy.domain import Domain, Verdict
+    from aupair_dspy.judge import Judge
+    from aupair_dspy.metric import find_domain
+    from aupair_dspy.moves import Afresh, Library, Move, Nearest, Pair, Repair, Resample, Solved
+    from aupair_dspy.optimizer import AuPair
+    from aupair_dspy.portfolio import Portfolio
+    from aupair_dspy.recipe import Recipe
+
+# Loaded on first use, so that importing the package and asking the command for help are instant.
+_HOMES = {
+    "conformance": "check_domain",
+    "data": "load_examples",
+    "domain": "Domain Verdict",
+    "judge": "Judge",
+    "metric": "find_domain",
+    "moves": "Afresh Library Move Nearest Pair Repair Resample Solved",
+    "optimizer": "AuPair",
+    "portfolio": "Portfolio",
+    "recipe": "Recipe",
+}
+
+__all__ = [
+    "Afresh",
+    "AuPair",
+    "AuPairError",
+    "DataError",
+    "Domain",
+    "Judge",
+    "Library",
+    "Move",
+    "Nearest",
+    "OutageError",
+    "Pair",
+    "Portfolio",
+    "Recipe",
+    "Repair",
+    "Resample",
+    "SetupError",
+    "Solved",
+    "StorageError",
+    "Verdict",
+    "check_domain",
+    "find_domain",
+    "load_examples",
+]
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names.split():
+            return getattr(importlib.import_module(f"{__name__}.{home}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import json
-from collections import Counter
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from pydantic_core import to_jsonable_python
+from aupair_dspy.plain import as_text, digest, plain
 
 if TYPE_CHECKING:
     import dspy
@@ -35,7 +34,8 @@ class Domain:
     """How answers to one kind of problem are judged. Only `score` is required.
 
     Methods are called from many threads at once, and must leave their arguments unchanged. A wrong answer is a low
-    score. When an answer cannot be judged, raise: `OutageError` is retried a few times, anything else stops the run.
+    score. When an answer cannot be judged, raise: `OutageError`, `ConnectionError` and `TimeoutError` are retried a few
+    times, and anything else stops the run.
 
     Attributes:
         outputs: The judged output fields; by default all but `reasoning`. Labels of these names are the reference.
@@ -53,13 +53,13 @@ class Domain:
         """Judge an answer from the inputs alone, prepared ones included. This picks the winner at inference.
 
         A score of 1 that is not accepted means that the problem is decided by vote, so attempts stop once the vote
-        cannot be overturned. By default answers vote on the judged fields, whatever their case and spacing.
+        cannot be overturned. By default answers vote on the judged fields, whatever their spacing.
         """
-        answer = to_jsonable_python(Domain.extract(self, prediction), fallback=str)
-        words = {name: " ".join(value.split()) if isinstance(value, str) else value for name, value in answer.items()}
-        if all(value in ("", None) for value in words.values()):
+        answer = plain(Domain.extract(self, prediction))
+        words = {name: " ".join(as_text(value).split()) for name, value in answer.items() if value is not None}
+        if not any(words.values()):
             return Verdict(0.0, "The answer is empty.")
-        return Verdict(1.0, vote=json.dumps(words, sort_keys=True, ensure_ascii=False).casefold())
+        return Verdict(1.0, vote=digest(words))
 
     def prepare(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Return inputs derived from the given ones, such as a rendered schema. They are added to the given ones."""
@@ -82,6 +82,10 @@ class Domain:
         return {}
 
 
+UNANSWERED = Verdict(-math.inf)
+"""How an attempt that gave no answer stands in the winner rule: behind every answer."""
+
+
 def winner(verdicts: Sequence[Verdict]) -> int:
     """Return the place of the winning attempt.
 
@@ -91,5 +95,23 @@ def winner(verdicts: Sequence[Verdict]) -> int:
     for place, verdict in enumerate(verdicts):
         if verdict.accepted:
             return place
-    votes = Counter(verdict.vote for verdict in verdicts if verdict.vote is not None)
-    return max(range(len(verdicts)), key=lambda place: (verdicts[place].score, votes[verdicts[place].vote or ""] or 1))
+    ranks = list(zip((verdict.score for verdict in verdicts), group_sizes(verdicts), strict=True))
+    return ranks.index(max(ranks))
+
+
+def group_sizes(verdicts: Sequence[Verdict]) -> list[int]:
+    """Return for each attempt how many voted as it did, itself included."""
+    votes = [verdict.vote for verdict in verdicts]
+    return [1 if vote is None else votes.count(vote) for vote in votes]
+
+
+def settled(verdicts: Sequence[Verdict], remaining: int) -> bool:
+    """Whether the winner stays the winner, whatever the `remaining` attempts bring."""
+    if not verdicts or remaining <= 0:
+        return remaining <= 0
+    place = winner(verdicts)
+    best = verdicts[place]
+    if best.accepted or best.score != 1 or best.vote is None:
+        return best.accepted
+    rivals = {verdict.vote for verdict in verdicts} - {best.vote, None} | {best.vote + " and another"}
+    return all(winner([*verdicts, *[Verdict(1.0, vote=rival)] * remaining]) == place for rival in rivals)

@@ -15,3 +15,7 @@ class SetupError(AuPairError, ValueError):
 
 class OutageError(AuPairError):
     """An answer could not be judged for a reason that may pass, such as a lost connection. It is never a score."""
+
+
+class StorageError(AuPairError, ValueError):
+    """A journal or a saved portfolio cannot be read, written or used here. Nothing in it has been changed."""

@@ -26,7 +26,7 @@ class World:
     """Problems, and a model's chance on each.
 
     Shapes:
-        skills: Each problem needs one of 12 skills, whose frequencies fall as 1/rank. An example of the same skill helps.
+        skills: Each problem needs one of 12 skills, whose frequencies fall as 1/rank. Examples of that skill help.
         topics: Each problem blends 8 topics. An example helps as far as its blend is like the problem's.
         quality: Examples differ only in quality, which is the same for every problem.
         useless: Examples change nothing.

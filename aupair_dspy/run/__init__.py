@@ -1,0 +1,1 @@
+"""What a paid run needs: caps, retries, the journal, threads and progress."""

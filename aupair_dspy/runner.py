@@ -1,0 +1,199 @@
+"""Makes and scores attempts on labelled problems: each once, in rounds, on the record, and within a plan."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import dspy
+
+from aupair_dspy import judging
+from aupair_dspy.attempt import Draw, Guess, Problem, Program
+from aupair_dspy.domain import Domain, Verdict
+from aupair_dspy.metric import MetricDomain
+from aupair_dspy.moves import Move, shorten
+from aupair_dspy.plain import digest, plain
+from aupair_dspy.run.account import Account, CappedError, Usage
+from aupair_dspy.run.gate import Tab
+from aupair_dspy.run.journal import Record
+from aupair_dspy.run.progress import Progress
+from aupair_dspy.run.threads import map_all
+from aupair_dspy.series import NO_ANSWER, Attempt
+
+
+class Job(NamedTuple):
+    """An attempt to make. Without a move, it is the guess that came with the problem, which costs no call."""
+
+    problem: Problem
+    move: Move | None
+    take: int = 0
+    guess: Guess | None = None
+    program: Program | None = None
+
+
+@dataclass(frozen=True)
+class Trial:
+    """An attempt with its true score.
+
+    Attributes:
+        inputs: The target predictor's own inputs, if it was called and the attempt was part of mining.
+        outputs: Its own outputs, likewise.
+        dropped: How many of the move's examples overflowed the context.
+    """
+
+    attempt: Attempt
+    score: float
+    inputs: Mapping[str, Any] | None
+    outputs: Mapping[str, Any]
+    dropped: int
+
+
+class Runner:
+    """Runs jobs, and says how many more the plan allows.
+
+    The plan counts answers, whether they came from the model, a cache or the journal, and never retries. So it takes
+    the same course in every run.
+
+    Attributes:
+        planned_calls: The answers that the plan allows in all.
+        planned_cost: What they may be worth, in dollars.
+        tracing: Whether trials keep the target predictor's own inputs and outputs.
+        ledger: What all distinct attempts and verdicts so far took.
+        last_error: Why the latest attempt without an answer had none.
+    """
+
+    def __init__(
+        self, program: Program, domain: Domain, account: Account, progress: Progress, *, threads: int, seed: int
+    ) -> None:
+        self.program, self.domain, self.account, self.progress = program, domain, account, progress
+        self.threads, self.seed = threads, seed
+        self.planned_calls, self.planned_cost = 0, math.inf
+        self.tracing = False
+        self.ledger = Usage()
+        self.last_error: Exception | None = None
+        self._attempts = 0
+        self._each = (float(len(program.predictors)), 0.0)
+        self._capped_in: str | None = None
+        self._done: dict[str, Future[Record]] = {}
+        self._unbooked: list[Record] = []
+        self._lock = threading.Lock()
+
+    @property
+    def capped(self) -> bool:
+        """Whether a hard cap has stopped an attempt."""
+        return self._capped_in is not None
+
+    def share(self, part: float = 1.0) -> Callable[[], int]:
+        """Set aside a part of what the plan has left. The result says how many more attempts that part allows."""
+        asked = self.ledger.asked + part * (self.planned_calls - self.ledger.asked)
+        worth = self.ledger.worth + part * (self.planned_cost - self.ledger.worth)
+
+        def left() -> int:
+            calls_each, worth_each = self._each
+            by_money = (worth - self.ledger.worth) / worth_each if worth_each else math.inf
+            attempts = min((asked - self.ledger.asked) / calls_each, by_money)
+            return 0 if self._capped_in == self.progress.phase else max(0, math.ceil(attempts - 0.5))
+
+        return left
+
+    def round(self, jobs: Sequence[Job]) -> list[Trial | None]:
+        """Run jobs on the threads. One that a hard cap stopped gives `None`."""
+        trials = map_all(self._trial_within_caps, jobs, self.threads)
+        self.account.journal.sync()
+        records, self._unbooked = self._unbooked, []
+        usage = Usage.total(
+            Usage(**record[name]) for record in records for name in ("usage", "scoring") if name in record
+        )
+        self.ledger = Usage.total([self.ledger, usage])
+        if attempts := sum("move" in record for record in records):
+            self._attempts += attempts
+            # Prompts grow as examples join them, so the last round says more about money than the mean does.
+            worth = max(self.ledger.worth / self._attempts, usage.worth / attempts)
+            self._each = (max(1.0, self.ledger.asked / self._attempts), worth)
+        return trials
+
+    def trial(self, job: Job) -> Trial:
+        """Run one job in this thread, unless it has been run before."""
+        if job.move is None:
+            prediction, answer = judging.cleaned(self.domain, dspy.Prediction(**job.problem.guess or {}))
+            record: Record = {"answer": plain(answer), "verdict": self._judge(job.problem, prediction, answer)}
+        else:
+            program = job.program or self.program
+            draw = Draw(program, job.problem, job.move, take=job.take, guess=job.guess, seed=self.seed)
+            key = draw.id if job.program is None else f"teacher-{draw.id}"
+            record = self._once("attempt", key, lambda: self._attempt(draw, key))
+        verdict, score, usage = NO_ANSWER, 0.0, Usage(**record.get("usage", {}))
+        if record["verdict"] is not None:
+            judged = self._once("verdict", record["verdict"], None)
+            verdict, score = Verdict(**judged["verdict"]), judged["score"]
+            usage = Usage.total([usage, Usage(**judged["usage"])])
+        attempt = Attempt(job.move, record["answer"], verdict, record.get("error"), usage)
+        return Trial(attempt, score, record.get("inputs"), record.get("outputs", {}), record.get("dropped", 0))
+
+    def _trial_within_caps(self, job: Job) -> Trial | None:
+        try:
+            return self.trial(job)
+        except CappedError:
+            self._capped_in = self.progress.phase
+            return None
+        except Exception as error:
+            error.add_note(f'While working on the example "{shorten(job.problem.text)}".')
+            raise
+
+    def _attempt(self, draw: Draw, key: str) -> Record:
+        tab = Tab(self.account, key, self.progress.phase)
+        answer = draw.run(tab)
+        record: Record = {"phase": tab.phase, "problem": draw.problem.id, "move": draw.move.id, "take": draw.take}
+        record |= {"usage": vars(tab.usage), "dropped": answer.dropped, "answer": {}, "verdict": None}
+        if self.tracing and answer.seen is not None:
+            record |= {"inputs": draw.inputs(), "outputs": draw.outputs()}
+        if answer.prediction is None:
+            self.last_error = answer.error
+            return record | {"error": type(answer.error).__name__}
+        prediction, judged = judging.cleaned(self.domain, answer.prediction)
+        return record | {"answer": plain(judged), "verdict": self._judge(draw.problem, prediction, judged)}
+
+    def _judge(self, problem: Problem, prediction: dspy.Prediction, answer: Mapping[str, Any]) -> str:
+        # A domain judges what it extracts, but a metric may read any field.
+        key = digest(problem.id, dict(prediction) if isinstance(self.domain, MetricDomain) else answer)
+
+        def judge() -> Record:
+            verifying, scoring = (Tab(self.account, key + part, self.progress.phase) for part in ("v", "s"))
+            verdict = judging.verify(self.domain, problem, prediction, verifying)
+            scored = judging.score(self.domain, problem.example or dspy.Example(), prediction, scoring)
+            record = {"verdict": vars(verdict), "score": scored.score, "feedback": scored.feedback}
+            return record | {"usage": vars(verifying.usage), "scoring": vars(scoring.usage)}
+
+        self._once("verdict", key, judge)
+        return key
+
+    def _once(self, kind: str, key: str, work: Callable[[], Record] | None) -> Record:
+        """Return a record from this run, from the journal, or else from `work`, which only one thread runs."""
+        with self._lock:
+            known = self._done.get(key)
+            future = self._done.setdefault(key, Future())
+        if known is not None:
+            return future.result()
+        try:
+            record = self._recorded(kind, key)
+            if record is None and work is not None:
+                record = work()
+                self.account.journal.append(kind, key, **record)
+            future.set_result(record or {})
+            self._unbooked.append(record or {})
+        except BaseException as error:
+            del self._done[key]
+            future.set_exception(error)
+        return future.result()
+
+    def _recorded(self, kind: str, key: str) -> Record | None:
+        past = self.account.journal.past
+        record = past(kind).get(key)
+        # An attempt whose verdict's line was deleted runs again, from the recorded replies.
+        if kind == "attempt" and record and record["verdict"] and record["verdict"] not in past("verdict"):
+            return None
+        return record

@@ -1,0 +1,111 @@
+"""What each arm would add at one position of a portfolio."""
+
+from __future__ import annotations
+
+import random
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from aupair_dspy.domain import settled
+from aupair_dspy.selection.belief import Belief, Evidence
+from aupair_dspy.selection.table import Arm, Cell, Table, delivered
+
+_LOOKAHEAD = 2
+_FUTURES = 6
+
+
+class Position:
+    """The choice of the arm that follows `picked`.
+
+    Args:
+        arms: The candidates.
+        size: How many of the table's problems are in use.
+        remaining: Attempts from this one on. With none, the position only serves to find complementary examples, so
+            an arm gains whatever it scores above the best attempt so far.
+
+    Attributes:
+        open: The problems on which this attempt would be made.
+    """
+
+    def __init__(self, table: Table, picked: Sequence[Arm], arms: Sequence[Arm], size: int, remaining: int) -> None:
+        self.table, self.arms, self._remaining = table, list(arms), remaining
+        self._row = {arm: row for row, arm in enumerate(arms)}
+        self._before = [table.attempts(problem, picked) for problem in range(size)]
+        self.open = [problem for problem, cells in enumerate(self._before) if self._is_open(cells, bool(picked))]
+        self._gains: dict[int, tuple[list[int], list[float]]] = {}
+        self._features = self._describe(size)
+        self.refresh(self.open)
+
+    def refresh(self, problems: Collection[int]) -> None:
+        """Take in new cells on these problems."""
+        self._gains |= {problem: self._gains_on(problem) for problem in problems}
+        blocks = [self._gains[problem] for problem in self.open]
+        rows = np.array([row for block in blocks for row in block[0]], dtype=int)
+        gains = np.array([gain for block in blocks for gain in block[1]], dtype=float)
+        columns = np.repeat(np.arange(len(blocks)), [len(block[0]) for block in blocks]).astype(int)
+        self.evidence = Evidence.of(rows, columns, gains, (len(self.arms), len(self.open)))
+        self.belief = Belief.of(self.evidence, self._features)
+        self.unmeasured = len(self.open) - np.bincount(rows, minlength=len(self.arms))
+
+    def worth(self, strength: float) -> float:
+        """Turn a difference in strength into one in mean delivered score."""
+        return float(strength * self.evidence.unit * self.evidence.variances.sum() / len(self._before))
+
+    def _is_open(self, cells: Sequence[Cell], follows: bool) -> bool:
+        if not cells:
+            return not follows
+        if self._remaining <= 0:
+            return max(cell.score for cell in cells) < 1
+        return not settled([cell.verdict for cell in cells], self._remaining)
+
+    def _gains_on(self, problem: int) -> tuple[list[int], list[float]]:
+        before, column = self._before[problem], self.table.columns[problem]
+        rows = [self._row[arm] for arm in column if arm in self._row]
+        cells = [column[self.arms[row]] for row in rows]
+        if self._remaining <= 0:
+            best = max((cell.score for cell in before), default=0.0)
+            return rows, [max(0.0, cell.score - best) for cell in cells]
+        # A vote that nobody shares is no vote. Without it most cells are alike, and each kind is worked out once.
+        votes = Counter(cell.verdict.vote for cell in before + cells)
+        cells = [c if c.verdict.vote is None or votes[c.verdict.vote] > 1 else _unvoted(c) for c in cells]
+        # Under voting an attempt may only pay once later ones agree with it. So half of the weight goes to the result
+        # after two more attempts, for which other arms' answers to this problem stand in.
+        ahead, draw = min(_LOOKAHEAD, self._remaining - 1), random.Random(problem)
+        futures = [draw.choices(cells, k=ahead) for _ in range(_FUTURES)] if cells and ahead else [[]]
+
+        def value(attempts: list[Cell]) -> float:
+            return (delivered(attempts) + sum(delivered(attempts + future) for future in futures) / len(futures)) / 2
+
+        without = value(before)
+        gains = {cell: value([*before, cell]) - without for cell in set(cells)}
+        return rows, [gains[cell] for cell in cells]
+
+    def _describe(self, size: int) -> np.ndarray:
+        """Return each arm's kind, whether it is a repeat, and how its example did where this position does not look.
+
+        That record speaks for an example when examples differ in quality, and against it when they differ in what they
+        help with, since those problems are settled. The fit finds out which.
+        """
+        options = self.table.options
+        sources = {source: place for place, source in enumerate(dict.fromkeys(option.source for option in options))}
+        still_open = set(self.open)
+        cells = [
+            (sources[options[arm.move].source], problem, cell.score, problem not in still_open or arm not in self._row)
+            for problem, column in enumerate(self.table.columns[:size])
+            for arm, cell in column.items()
+        ]
+        rows, columns, scores, elsewhere = np.array(cells, dtype=float).reshape(-1, 4).T
+        past = Evidence.of(rows.astype(int), columns.astype(int), scores, (len(sources), size), elsewhere)
+        record = past.surplus / (past.information + 1.5)
+        chosen = [options[arm.move] for arm in self.arms]
+        kinds = np.array([option.kind for option in chosen])
+        repeats = [arm.take > 0 and option.kind != "resample" for arm, option in zip(self.arms, chosen, strict=True)]
+        by_kind = kinds[:, None] == np.unique(kinds)
+        return np.column_stack([by_kind, repeats, record[[sources[option.source] for option in chosen]]])
+
+
+def _unvoted(cell: Cell) -> Cell:
+    return Cell(replace(cell.verdict, vote=None), cell.score)
