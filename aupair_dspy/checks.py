@@ -99,8 +99,9 @@ def _check_set(program: Program, domain: Domain, name: str, examples: Sequence[d
 
 
 def _title(example: Any) -> str:
-    values = list(example.values()) if isinstance(example, dspy.Example | Mapping) else [example]
-    return f'"{shorten(as_text(values[0])) if values else ""}"'
+    values = example.values() if isinstance(example, dspy.Example | Mapping) else [example]
+    # A URL may hold a password.
+    return f'"{shorten(next((text for text in map(as_text, values) if text and "://" not in text), ""))}"'
 
 
 def inputs_of(example: dspy.Example) -> dict[str, Any]:
@@ -122,6 +123,8 @@ def _check_example(program: Program, domain: Domain, example: dspy.Example) -> t
         raise DataError(f"Its answer {leaked[0]!r} is marked as an input. Take it out of with_inputs(...).")
     domain.check(example)
     problem = program.pose(inputs, domain, example)
+    if not problem.text.strip():
+        raise DataError(f"Its input {next(iter(problem.given), '')!r} is empty. Fill it in.")
     labels = {name: example[name] for name in judged if example.get(name) not in (None, "")}
     if not labels:
         _try_score(domain, example, dict.fromkeys(judged, ""))

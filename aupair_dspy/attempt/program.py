@@ -45,7 +45,8 @@ class Problem:
     @functools.cached_property
     def id(self) -> str:
         """Equal only for problems that are the same in every way."""
-        return digest(self.given, self.guess, None if self.example is None else dict(self.example))
+        # The prepared inputs stand for the raw ones, which may hold a password.
+        return digest(self.inputs, self.guess, None if self.example is None else dict(self.example.labels()))
 
 
 class Program(hooks.Owner):

@@ -2,5 +2,6 @@
 
 from aupair_domains.sql.domain import TextToSQL
 from aupair_domains.sql.engines.base import Limits, QueryError
+from aupair_domains.sql.loaders import load_bird, load_spider
 
-__all__ = ["Limits", "QueryError", "TextToSQL"]
+__all__ = ["Limits", "QueryError", "TextToSQL", "load_bird", "load_spider"]
