@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 _SHORT_NAMES = {size.lower(): f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B")}
 _PACKAGES = ("ctranslate2", "filelock", "huggingface_hub", "platformdirs", "safetensors", "tokenizers")
 _SOURCES = ("config.json", "tokenizer.json", "*.safetensors")
-_LAYOUT = 1  # Raise this when a conversion would write something else.
+_LAYOUT = 2  # Raise this when a conversion would write something else.
 _SUPPORTED = "a Llama-architecture chat model in ChatML format, such as SmolLM2"
 
 
@@ -131,7 +131,6 @@ def _convert(source: Path, target: Path) -> None:
     spec.config.layer_norm_epsilon = config["rms_norm_eps"]
     spec.config.add_attribute("context", config["max_position_embeddings"])
     spec.validate()
-    spec.optimize(quantization="int8")
     target.mkdir()
     spec.save(str(target))
     shutil.copyfile(source / "tokenizer.json", target / "tokenizer.json")
@@ -155,16 +154,26 @@ def _spec(config: dict[str, Any], tensors: dict[str, Any]) -> Any:
     )
     decoder = spec.decoder
     decoder.scale_embeddings = False
-    decoder.embeddings.weight = tensors["embed_tokens"]
-    decoder.projection.weight = tensors.get("lm_head", tensors["embed_tokens"])
+    _quantize(decoder.embeddings, tensors["embed_tokens"])
+    _quantize(decoder.projection, tensors.get("lm_head", tensors["embed_tokens"]))
     decoder.layer_norm.gamma = tensors["norm"]
     for index, layer in enumerate(decoder.layer):
         at, attention = f"layers.{index}", layer.self_attention
         attention.layer_norm.gamma = tensors.pop(f"{at}.input_layernorm")
-        attention.linear[0].weight = np.concatenate([tensors.pop(f"{at}.self_attn.{x}_proj") for x in "qkv"])
-        attention.linear[1].weight = tensors.pop(f"{at}.self_attn.o_proj")
+        _quantize(attention.linear[0], np.concatenate([tensors.pop(f"{at}.self_attn.{x}_proj") for x in "qkv"]))
+        _quantize(attention.linear[1], tensors.pop(f"{at}.self_attn.o_proj"))
         layer.ffn.layer_norm.gamma = tensors.pop(f"{at}.post_attention_layernorm")
-        layer.ffn.linear_0.weight = tensors.pop(f"{at}.mlp.gate_proj")
-        layer.ffn.linear_0_noact.weight = tensors.pop(f"{at}.mlp.up_proj")
-        layer.ffn.linear_1.weight = tensors.pop(f"{at}.mlp.down_proj")
+        _quantize(layer.ffn.linear_0, tensors.pop(f"{at}.mlp.gate_proj"))
+        _quantize(layer.ffn.linear_0_noact, tensors.pop(f"{at}.mlp.up_proj"))
+        _quantize(layer.ffn.linear_1, tensors.pop(f"{at}.mlp.down_proj"))
     return spec
+
+
+def _quantize(layer: Any, weights: Any) -> None:
+    """Give a layer its weights as int8 with a scale for each row.
+
+    Only seven bits are used. With all eight, the 16-bit sums of x86 processors without VNNI overflow, which turns the
+    1.7B model's answers into noise.
+    """
+    layer.weight_scale = (63 / np.maximum(np.abs(weights).max(axis=1), 1e-9)).astype(np.float32)
+    layer.weight = np.rint(weights * layer.weight_scale[:, None]).astype(np.int8)
