@@ -6,6 +6,7 @@ import hashlib
 import json
 import logging
 import shutil
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ logger = logging.getLogger(__name__)
 _SHORT_NAMES = {size.lower(): f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B")}
 _PACKAGES = ("ctranslate2", "filelock", "huggingface_hub", "platformdirs", "safetensors", "tokenizers")
 _SOURCES = ("config.json", "tokenizer.json", "*.safetensors")
-_LAYOUT = 2  # Raise this when a conversion would write something else.
+_LAYOUT = 3  # Raise this when a conversion would write something else.
 _SUPPORTED = "a Llama-architecture chat model in ChatML format, such as SmolLM2"
 
 
@@ -152,28 +153,27 @@ def _spec(config: dict[str, Any], tensors: dict[str, Any]) -> Any:
         rotary_base=config.get("rope_theta", 10_000),
         num_heads_kv=None if shared_heads == heads else shared_heads,
     )
+    # On x86 without VNNI, sums of full int8 products overflow. The 135M and 360M models bear that, but the 1.7B model
+    # writes noise, so wide models give up a bit.
+    quantize = partial(_quantize, largest=127 if config["hidden_size"] < 1024 else 63)
     decoder = spec.decoder
     decoder.scale_embeddings = False
-    _quantize(decoder.embeddings, tensors["embed_tokens"])
-    _quantize(decoder.projection, tensors.get("lm_head", tensors["embed_tokens"]))
+    quantize(decoder.embeddings, tensors["embed_tokens"])
+    quantize(decoder.projection, tensors.get("lm_head", tensors["embed_tokens"]))
     decoder.layer_norm.gamma = tensors["norm"]
     for index, layer in enumerate(decoder.layer):
         at, attention = f"layers.{index}", layer.self_attention
         attention.layer_norm.gamma = tensors.pop(f"{at}.input_layernorm")
-        _quantize(attention.linear[0], np.concatenate([tensors.pop(f"{at}.self_attn.{x}_proj") for x in "qkv"]))
-        _quantize(attention.linear[1], tensors.pop(f"{at}.self_attn.o_proj"))
+        quantize(attention.linear[0], np.concatenate([tensors.pop(f"{at}.self_attn.{x}_proj") for x in "qkv"]))
+        quantize(attention.linear[1], tensors.pop(f"{at}.self_attn.o_proj"))
         layer.ffn.layer_norm.gamma = tensors.pop(f"{at}.post_attention_layernorm")
-        _quantize(layer.ffn.linear_0, tensors.pop(f"{at}.mlp.gate_proj"))
-        _quantize(layer.ffn.linear_0_noact, tensors.pop(f"{at}.mlp.up_proj"))
-        _quantize(layer.ffn.linear_1, tensors.pop(f"{at}.mlp.down_proj"))
+        quantize(layer.ffn.linear_0, tensors.pop(f"{at}.mlp.gate_proj"))
+        quantize(layer.ffn.linear_0_noact, tensors.pop(f"{at}.mlp.up_proj"))
+        quantize(layer.ffn.linear_1, tensors.pop(f"{at}.mlp.down_proj"))
     return spec
 
 
-def _quantize(layer: Any, weights: Any) -> None:
-    """Give a layer its weights as int8 with a scale for each row.
-
-    Only seven bits are used. With all eight, the 16-bit sums of x86 processors without VNNI overflow, which turns the
-    1.7B model's answers into noise.
-    """
-    layer.weight_scale = (63 / np.maximum(np.abs(weights).max(axis=1), 1e-9)).astype(np.float32)
+def _quantize(layer: Any, weights: Any, *, largest: int) -> None:
+    """Give a layer its weights as int8, with each row scaled to reach `largest`."""
+    layer.weight_scale = (largest / np.maximum(np.abs(weights).max(axis=1), 1e-9)).astype(np.float32)
     layer.weight = np.rint(weights * layer.weight_scale[:, None]).astype(np.int8)
