@@ -194,9 +194,12 @@ def evaluate(
         }
         evaluation = Evaluation(curves, bool(unseen), tuple(notes))
         details = [_details(problem, played[problem.id][OURS][-1]) for problem in problems if problem.id in played]
-        key = digest([move.id for move in portfolio.moves], evaluation)
+        moves = [move.id for move in portfolio.moves]
+        key = digest(moves, list(played), evaluation)
         if key not in runner.account.journal.past("evaluation"):
-            runner.account.journal.append("evaluation", key, evaluation=plain(evaluation), problems=details)
+            runner.account.journal.append(
+                "evaluation", key, moves=moves, evaluation=plain(evaluation), problems=details
+            )
     return evaluation
 
 
@@ -255,4 +258,5 @@ def _details(problem: Problem, played: _Played) -> dict[str, object]:
         }
         for trial in played.trials
     ]
-    return {"title": shorten(problem.text), "text": problem.text, "winner": played.winner, "attempts": attempts}
+    named = {"id": problem.id, "title": shorten(problem.text), "text": problem.text}
+    return {**named, "winner": played.winner, "attempts": attempts}

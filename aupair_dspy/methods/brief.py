@@ -13,6 +13,9 @@ from aupair_dspy.plan import Plan
 from aupair_dspy.recipe import Recipe
 from aupair_dspy.summary import Summary
 
+_OPENING = 600
+"""Characters of each problem that the journal keeps, for a reader to know it by."""
+
 
 @dataclass(frozen=True)
 class Brief:
@@ -29,6 +32,10 @@ class Brief:
     recipe: Recipe
     teacher: Program | None
     given_pairs: bool
+
+    def __post_init__(self) -> None:
+        # Attempts name their problem by id, and the report of an interrupted run has nothing else to go by.
+        self._record("problems", {p.id: p.text[:_OPENING] for p in (*self.mine.problems, *self.validation)})
 
     def resampling(self, note: str, *, capped: bool) -> Plan:
         """Return best-of-n, with the reason."""
