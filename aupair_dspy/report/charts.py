@@ -26,7 +26,7 @@ _COLOURS = {
 _DASHES = ("-", "--", ":", "-.", (0, (1, 3)))
 _STYLE = {
     "svg.fonttype": "none",
-    "font.size": 9.5,
+    "font.size": 9,
     "axes.grid": True,
     "axes.grid.axis": "y",
     "axes.axisbelow": True,
@@ -92,6 +92,7 @@ def _curves(axes: Axes, scores: Scores, across: Callable[[Result], float]) -> No
             linewidth=1.8,
             marker="o",
             markersize=3.5,
+            markevery=1 + len(curve) // 33,
             clip_on=False,
         )
     # From zero, so that a difference of a point or two does not fill the chart.

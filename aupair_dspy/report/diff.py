@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import difflib
 import itertools
-import os
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -12,9 +11,11 @@ from typing import NamedTuple
 from aupair_dspy.report.text import clip, counted
 
 _CONTEXT = 6
-_MOST_COMPARED = 500
+_MOST_COMPARED = 1500
 """Lines or words between a common start and a common end. Comparing takes quadratic time, so more differ as one."""
-_MOST_LINES, _MOST_CHARACTERS = 200, 12_000
+_ROOM = 16_000
+"""Characters in a diff, where a line counts as at least `_SHORTEST`. One side of one change may take a third."""
+_SHORTEST = 40
 
 Piece = tuple[str, bool]
 """Some text, and whether to highlight it."""
@@ -29,22 +30,14 @@ class Line(NamedTuple):
 
 def diff(old: str, new: str) -> list[Line]:
     """Return a unified diff of bounded size. Long unchanged stretches are the first thing to be left out."""
-    lines, size = list[Line](), 0
-    rest = _lines(old.split("\n"), new.split("\n"))
-    for line in rest:
-        lines.append(Line(line.kind, [(clip(text), marked) for text, marked in line.pieces]))
-        size += sum(len(text) for text, _ in lines[-1].pieces)
-        if len(lines) >= _MOST_LINES or size >= _MOST_CHARACTERS:
-            break
-    if more := sum(1 for _ in rest):
-        lines.append(_gap(more, "more line"))
-    return lines
+    lines = _lines(old.split("\n"), new.split("\n"))
+    return _cut([Line(kind, [(clip(text), marked) for text, marked in pieces]) for kind, pieces in lines], _ROOM)
 
 
 def _lines(old: list[str], new: list[str]) -> Iterator[Line]:
     for same, before, after in _stretches(old, new):
         if same:
-            yield from _abridged([Line("same", [(text, False)]) for text in before], _CONTEXT, "unchanged line")
+            yield from _context([Line("same", [(text, False)]) for text in before])
             continue
         words = list(_stretches(*(re.findall(r"\w+|\s|.", "\n".join(side)) for side in (before, after))))
         # Where little is shared, marks on nearly every word would only be noise.
@@ -52,13 +45,13 @@ def _lines(old: list[str], new: list[str]) -> Iterator[Line]:
         marking = 4 * shared >= min(len("".join(before)), len("".join(after))) > 0
         for kind, side, lines in (("old", 0, before), ("new", 1, after)):
             pieces = [("".join(parts[side]), marking and not alike) for alike, *parts in words]
-            yield from _abridged(_split(kind, pieces) if lines else [], _MOST_LINES // 5, "line")
+            yield from _cut(_split(kind, pieces), _ROOM // 3) if lines else ()
 
 
 def _stretches(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[bool, Sequence[str], Sequence[str]]]:
     """Yield whether each stretch is the same on both sides, and its items on each. Together they make up both."""
-    start = len(os.path.commonprefix([old, new]))  # type: ignore[type-var]
-    end = len(os.path.commonprefix([old[start:][::-1], new[start:][::-1]]))  # type: ignore[type-var]
+    start = _agreeing(old, new)
+    end = _agreeing(old[start:][::-1], new[start:][::-1])
     before, after = old[start : len(old) - end], new[start : len(new) - end]
     if start:
         yield True, old[:start], new[:start]
@@ -69,6 +62,10 @@ def _stretches(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[bool, S
             yield tag == "equal", before[a:b], after[c:d]
     if end:
         yield True, old[-end:], new[-end:]
+
+
+def _agreeing(old: Sequence[str], new: Sequence[str]) -> int:
+    return sum(itertools.takewhile(bool, map(str.__eq__, old, new)))
 
 
 def _split(kind: str, pieces: list[Piece]) -> list[Line]:
@@ -82,9 +79,17 @@ def _split(kind: str, pieces: list[Piece]) -> list[Line]:
     return lines
 
 
-def _abridged(lines: list[Line], ends: int, noun: str) -> list[Line]:
-    hidden = len(lines) - 2 * ends
-    return lines if hidden < 3 else [*lines[:ends], _gap(hidden, noun), *lines[-ends:]]
+def _context(lines: list[Line]) -> list[Line]:
+    hidden = len(lines) - 2 * _CONTEXT
+    return lines if hidden < 3 else [*lines[:_CONTEXT], _gap(hidden, "unchanged line"), *lines[-_CONTEXT:]]
+
+
+def _cut(lines: list[Line], room: int) -> list[Line]:
+    for kept, line in enumerate(lines):
+        if room <= 0:
+            return [*lines[:kept], _gap(len(lines) - kept, "line")]
+        room -= max(_SHORTEST, sum(len(clip(text)) for text, _ in line.pieces))
+    return lines
 
 
 def _gap(count: int, noun: str) -> Line:

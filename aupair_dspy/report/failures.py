@@ -41,9 +41,9 @@ class Failure(NamedTuple):
 
 
 class Failures(NamedTuple):
-    """The `count` failing problems among `out_of`, of which `missed` had a right attempt."""
+    """The `wrong` problems among `out_of`, of which `missed` had a right attempt."""
 
-    count: int  # type: ignore[assignment]
+    wrong: int
     out_of: int
     missed: int
     problems: Iterator[Failure]

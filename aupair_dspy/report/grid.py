@@ -86,9 +86,12 @@ class Grid:
         """
         others = sorted(range(self.chosen, len(self.moves)), key=lambda row: -len(self.scores[row]))
         rows = [*range(min(self.chosen, MOST_CHOSEN)), *(row for row in others[:MOST_OTHERS] if self.scores[row])]
-        order = sorted(
-            range(len(self.problems)), key=lambda column: [self.scores[row].get(column) != 1 for row in rows]
-        )
+
+        def rank(column: int) -> tuple[int, list[float]]:
+            scores = [self.scores[row].get(column, -1.0) for row in rows]
+            return [*scores, 1].index(1), [-score for score in scores]
+
+        order = sorted(range(len(self.problems)), key=rank)
         count = min(len(order), MOST_COLUMNS)
         columns = [order[place * len(order) // count] for place in range(count)]
         return [self._row(row, columns) for row in rows], [self.problems[column] for column in columns]

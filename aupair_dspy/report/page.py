@@ -33,7 +33,7 @@ def render(run: Run) -> str:
 
 
 def within(items: Iterable[Any], part: Callable[[Any], Markup], kilobytes: int) -> list[Markup]:
-    """Render items in order until the next would pass the size. Bytes are counted after escaping, which can swell text."""
+    """Render items in order until the next would pass the size, which is counted after escaping."""
     parts, left = [], 1000 * kilobytes
     for item in items:
         rendered = part(item)
