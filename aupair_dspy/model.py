@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from aupair_dspy.errors import SetupError
@@ -14,6 +15,9 @@ if TYPE_CHECKING:
 
 LONGEST_REPLY, LONGEST_REASONED_REPLY = 4096, 16000
 """Tokens. A cap on money reserves each call's longest reply, and a model's own limit can be worth a dollar a call."""
+
+CREDENTIALS = re.compile(r"://[^/:\s]*:(?!\*\*\*@|\d+/)\S*@|[?&;][\w-]*(key|token|secret|password)=(?!\*\*\*)", re.I)
+"""Finds a password or a key in a URL."""
 
 
 @dataclass(frozen=True)
@@ -34,10 +38,27 @@ class Model:
     temperature: float | None = None
     price: tuple[float, float] | None = None
 
+    def __post_init__(self) -> None:
+        if CREDENTIALS.search(self.api_base or ""):
+            raise SetupError("The model's address holds a key or a password. Put that in the environment instead.")
+
     @property
     def is_local(self) -> bool:
         """Whether this is the embedded model."""
         return (self.name or "").partition("/")[0] == "local"
+
+    def located(self) -> Model:
+        """Return the same model, named so that it is found from any working folder."""
+        from aupair_dspy.local.weights import full_name
+
+        size = (self.name or "").partition("/")[2]
+        return replace(self, name=f"local/{full_name(size)}") if self.is_local and size else self
+
+    def overridden(self, given: Model) -> Model:
+        """Return this model with the settings that are given. Another model inherits none, least of all the address."""
+        if given.name is not None and given.located().name != self.name:
+            return given.located()
+        return replace(self, **{name: value for name, value in vars(given.located()).items() if value is not None})
 
     def lm(self) -> dspy.LM:
         """Return the model. No request is sent.

@@ -10,7 +10,7 @@ import click
 
 from aupair_dspy.cli.messages import explained
 
-_OWN = ("demo",)
+_OWN = ("demo", "estimate", "compile", "run", "eval", "report")
 _PLUGINS = "aupair.commands"
 
 
@@ -38,6 +38,9 @@ def main() -> None:
 
     \b
       aupair demo
+      aupair compile sql questions.csv --database shop.db \\
+          --model openai/gpt-4o-mini --max-cost 2 --out runs/shop
+      aupair run runs/shop "Which city has the most customers?"
 
     Keys come from the environment, such as OPENAI_API_KEY or ANTHROPIC_API_KEY.
     """

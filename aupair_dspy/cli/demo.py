@@ -11,7 +11,7 @@ import click
 
 from aupair_dspy.cli.messages import say
 from aupair_dspy.cli.options import COUNT, json_option, model_options
-from aupair_dspy.cli.output import compiled_data, show, show_json
+from aupair_dspy.cli.output import compiled_data, in_options, results_only, show, show_json
 from aupair_dspy.errors import SetupError
 from aupair_dspy.model import Model
 from aupair_dspy.profile import profiles
@@ -34,6 +34,7 @@ _WIDTH = 100
 @click.option("--examples", type=COUNT, metavar="N", help="Use only N problems to compile on, and N held out.")
 @model_options
 @json_option
+@results_only
 def command(domain: str, n: int, max_calls: int, examples: int | None, model: Model, as_json: bool) -> None:
     """Compile on the bundled problems of DOMAIN (code or sql), and print the pairs and the held-out scores.
 
@@ -64,7 +65,7 @@ def command(domain: str, n: int, max_calls: int, examples: int | None, model: Mo
     if as_json:
         show_json(compiled_data(portfolio, evaluation))
     else:
-        show(portfolio.summary, _pairs(portfolio), evaluation)
+        show(in_options(portfolio.summary), _pairs(portfolio), evaluation)
 
 
 def _spread(examples: Sequence[dspy.Example], count: int | None) -> list[dspy.Example]:
@@ -80,10 +81,12 @@ def _pairs(portfolio: Portfolio) -> str:
     def line(fields: Mapping[str, Any]) -> str:
         return shorten(" ".join(as_text(value) for name, value in fields.items() if name != "reasoning"), _WIDTH)
 
-    if not portfolio.pairs:
-        return f"{len(portfolio.candidates)} pairs were mined, and no move that shows a fixed pair earned a place."
-    lines = [f"The chosen pairs, of {len(portfolio.candidates)} that were mined:"]
-    for place, pair in enumerate(portfolio.pairs, start=1):
+    mined = len(portfolio.candidates)
+    if not mined:
+        return ""  # The summary says why.
+    none = f"No pair earned a place. For a look at them, here are the first of the {mined} that were mined:"
+    lines = [f"The chosen pairs, of {mined} that were mined:" if portfolio.pairs else none]
+    for place, pair in enumerate(portfolio.pairs or portfolio.candidates[:2], start=1):
         lines += [f"{place:>2}. {shorten(pair.text, _WIDTH)}", f"    guess: {line(pair.guess)}"]
         lines.append(f"    fix:   {line(pair.fix)}")
     return "\n".join(lines)

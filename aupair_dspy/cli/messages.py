@@ -6,8 +6,9 @@ import logging
 import os
 import re
 import sys
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import click
 
@@ -16,9 +17,33 @@ from aupair_dspy.errors import AuPairError
 INTERRUPTED = 130
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL", re.I)
+_SECRET_NAME = re.compile("(KEY|KEY_ID|TOKEN|SECRET|PASSWORD|CREDENTIALS)$", re.I)
 _SHORTEST_SECRET = 8
 """Shorter values, such as the 1 of a switch, would blot out ordinary words and numbers."""
+
+# The library's remedies are in Python. These put them in the commands' words.
+_REMEDIES = {
+    r"passing recipe=Recipe\(skip_bad_examples=True\)": "adding --skip-bad",
+    r"recipe=Recipe\(prices=.*\}\)": "--price 0.5,1.5",
+    r"Recipe\(prices=\.\.\.\)": "--price IN,OUT",
+    r"dspy\.LM\(\.\.\., max_tokens=(\d+)\)": r"--max-tokens \1",
+    r"columns=\{'(\w+)': '<column>'\}": r"--column \1=COLUMN",
+    r"\bcolumns= names": "--column names",
+    r"\bis not in inputs= or labels=": "is no input or label",
+    r"\b(encoding|recipe)='([\w-]+)'": r"--\1 \2",
+    r"\b(split|predictor)=(\.\.\.)?(?=[ ,]|$)": r"--\1",
+    r"compile\(pairs=\.\.\.\)": "--pairs",
+    r"TextToSQL\(database=\.\.\.\)": "--database",
+    r"list it in with_inputs\(\.\.\.\) if this is an example": "name its column with --input-column",
+    r"\banother run_dir\b": "another --out",
+    r" With run_dir=\.\.\., a run goes on from where it stopped\.": "",
+    r"\b(Raise|raising) max_calls or max_cost": r"\1 --max-calls or --max-cost",
+    r"\bmax_cost(?= needs | for a bound)": "--max-cost",
+    r"^hold_out(?= must)|(?<=Lower )hold_out": "--hold-out",
+    r"^verifier= takes a function, .*": "--verifier names a function, and goes with a metric but not with a domain.",
+}
+_TOLD_ONCE = ("aupair_dspy.checks", "dspy.clients.lm")
+"""Loggers that would repeat themselves, for each part of the examples or for each reply that was cut short."""
 
 
 def inert(text: str) -> str:
@@ -32,7 +57,9 @@ def worded(text: str) -> str:
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= _SHORTEST_SECRET:
             text = text.replace(secret, "***")
-    return inert(text)
+    for python, option in _REMEDIES.items():
+        text = re.sub(python, option, text)
+    return inert(re.sub(r"\b(?:trainset|examples)\[(\d+)\]", lambda found: f"example {int(found[1]) + 1}", text))
 
 
 def say(text: object) -> None:
@@ -56,15 +83,39 @@ class _Log(logging.Handler):
         say(f"aupair: {record.getMessage()}")
 
 
+class _Once(logging.Filter):
+    def __init__(self) -> None:
+        super().__init__()
+        self._told: set[tuple[str, int]] = set()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        new = (record.pathname, record.lineno) not in self._told
+        self._told.add((record.pathname, record.lineno))
+        return new
+
+
+@contextmanager
+def _logs_shown() -> Iterator[None]:
+    handler, once = _Log(), _Once()
+    with ExitStack() as undo:
+        for logger in map(logging.getLogger, ("aupair_dspy", "aupair_domains")):
+            logger.addHandler(handler)
+            undo.callback(logger.removeHandler, handler)
+        for logger in map(logging.getLogger, _TOLD_ONCE):
+            logger.addFilter(once)
+            undo.callback(logger.removeFilter, once)
+        undo.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", 'Field name "schema"')  # It hides a deprecated pydantic method, harmlessly.
+        logging.getLogger("aupair_dspy.local").setLevel(logging.INFO)  # It tells of a download.
+        yield
+
+
 @contextmanager
 def explained() -> Iterator[None]:
     """Show the library's warnings, and end an expected failure or Ctrl-C with one message and a non-zero status."""
-    handler, loggers = _Log(), [logging.getLogger(name) for name in ("aupair_dspy", "aupair_domains")]
-    for logger in loggers:
-        logger.addHandler(handler)
-    logging.getLogger("aupair_dspy.local").setLevel(logging.INFO)  # It tells of a download.
     try:
-        yield
+        with _logs_shown():
+            yield
     except KeyboardInterrupt as error:
         if not hasattr(error, "__notes__"):  # A run that was under way has said how to go on.
             say("aupair: Stopped.")
@@ -75,6 +126,3 @@ def explained() -> Iterator[None]:
         if not is_expected(error):
             raise
         raise click.ClickException(describe(error)) from None
-    finally:
-        for logger in loggers:
-            logger.removeHandler(handler)

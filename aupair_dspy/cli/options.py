@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import json
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -36,6 +37,20 @@ def _price(context: click.Context, parameter: click.Parameter, text: str | None)
     return read, written
 
 
+def _finite(context: click.Context, parameter: click.Parameter, number: float | None) -> float | None:
+    if number is not None and not 0 <= number < math.inf:
+        raise click.BadParameter("Give a number of at least 0.")
+    return number
+
+
+def assignments(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+    """Read a repeated option of the form NAME=VALUE."""
+    parts = [text.partition("=") for text in texts]
+    if not all(name and equals for name, equals, _ in parts):
+        raise click.BadParameter(f"Write it as {parameter.metavar}.")
+    return {name: value for name, _, value in parts}
+
+
 def stacked(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
     """Return one decorator that adds the options in this order."""
     return lambda command: functools.reduce(lambda done, option: option(done), reversed(options), command)
@@ -50,7 +65,9 @@ def model_options(command: Command) -> Command:
         ),
         click.option("--api-base", "model_api_base", metavar="URL", help="The address of your own model server."),
         click.option("--max-tokens", "model_max_tokens", type=COUNT, metavar="N", help="The longest reply."),
-        click.option("--temperature", "model_temperature", type=float, metavar="T", help="For first attempts."),
+        click.option(
+            "--temperature", "model_temperature", type=float, callback=_finite, metavar="T", help="For first attempts."
+        ),
         click.option(
             "--price",
             "model_price",
@@ -70,3 +87,58 @@ def model_options(command: Command) -> Command:
 def make_lm(model: Model) -> dspy.LM:
     """Return the model that `model_options` chose. `model.prices(lm)` gives its `Recipe.prices`."""
     return model.lm()
+
+
+def cap_options(max_calls: int | None = None) -> Callable[[Command], Command]:
+    """Add `--max-cost` and `--max-calls`."""
+    return stacked(
+        click.option("--max-cost", type=float, callback=_finite, metavar="DOLLARS", help="A hard cap on money."),
+        click.option(
+            "--max-calls", type=COUNT, default=max_calls, show_default=True, metavar="N", help="A hard cap on requests."
+        ),
+    )
+
+
+def domain_options(command: Command) -> Command:
+    """Add `--database` and `--set`. The command gets them as one argument, `options`."""
+
+    @click.option("--database", metavar="PATH|URL", help="The database, for a domain that takes one.")
+    @click.option(
+        "--set",
+        "settings",
+        multiple=True,
+        callback=assignments,
+        metavar="OPTION=VALUE",
+        help="An option of the domain, as JSON or plain text. Repeatable.",
+    )
+    @functools.wraps(command)
+    def with_options(*args: Any, database: str | None, settings: dict[str, str], **others: Any) -> Any:
+        options = {name.replace("-", "_"): _value(text) for name, text in settings.items()}
+        return command(*args, options=options | ({} if database is None else {"database": database}), **others)
+
+    return with_options
+
+
+def _value(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+
+
+file_options = stacked(
+    click.option(
+        "--column",
+        "columns",
+        multiple=True,
+        callback=assignments,
+        metavar="FIELD=COLUMN",
+        help="What the file calls a field. Repeatable.",
+    ),
+    click.option("--split", metavar="NAME", help="Which split of a data set to read."),
+    click.option("--encoding", default="utf-8", show_default=True, metavar="NAME", help="Of a text file."),
+)
+skip_option = click.option("--skip-bad", is_flag=True, help="Go on without examples that cannot be scored.")
+fewer_option = click.option(
+    "-n", type=COUNT, metavar="N", help="The most attempts on a problem; by default as compiled."
+)

@@ -4,10 +4,9 @@ from aupair_domains.sql.address import Address
 from aupair_dspy.profile import Profile
 
 
-def locate(database: str) -> str:
-    """Return a file's absolute path, or a server's URL without its password."""
+def _locate(database: str) -> str:
     address = Address.of(database)
-    return address.public if address.server() else str(address.file())
+    return database if address.server() else str(address.file())
 
 
 PROFILE = Profile(
@@ -15,7 +14,7 @@ PROFILE = Profile(
     inputs=("question", "database", "evidence", "guess"),
     labels=("sql",),
     optional=("database", "evidence", "guess"),
-    places=("database",),
-    locate=locate,
+    locate=_locate,
+    hide=lambda database: Address.of(database).public,
     demo="aupair_domains.sql.demo:demo",
 )
