@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +18,8 @@ import pytest
 
 from aupair_domains.code import CodeRepair, Job, Limits, LocalSandbox, Result
 from aupair_dspy.errors import DataError, OutageError
+
+pytestmark = pytest.mark.linux
 
 IMPORTS = "import os, shutil, signal, socket, subprocess, sys, threading, time\n"
 EXAMPLE = dspy.Example(tests=["assert f() == 1"])
@@ -337,3 +340,39 @@ def test_another_sandbox_serves_and_never_sees_expected_output(tmp_path):
 def test_a_sandbox_that_cannot_start_python_gives_no_score(tmp_path):
     with pytest.raises(OutageError):
         CodeRepair(sandbox=PlainProcesses(tmp_path, "false")).score(EXAMPLE, ANSWER)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "with mp.Pool() as pool: return sum(pool.map(square, [1, 2, 3]))",
+        "with mp.get_context('spawn').Pool(2) as pool: return sum(pool.map(square, [1, 2, 3]))",
+        "with ProcessPoolExecutor(2) as pool: return sum(pool.map(square, [1, 2, 3]))",
+        "queue = mp.Queue(); mp.Process(target=queue.put, args=[14]).start(); return queue.get()",
+        "count = mp.Value('i'); workers = [mp.Process(target=add, args=[count]) for _ in range(2)]\n"
+        "    [one.start() for one in workers]; [one.join() for one in workers]; return count.value / 1000",
+    ],
+)
+def test_multiprocessing_works(body):
+    code = (
+        "import multiprocessing as mp\nfrom concurrent.futures import ProcessPoolExecutor\n"
+        "def square(x): return x * x\n"
+        "def add(count):\n    for _ in range(7000):\n        with count.get_lock(): count.value += 1\n"
+        f"def f():\n    {body}\nif __name__ == '__main__': print(int(f()))"
+    )
+    example = dspy.Example(tests=["assert f() == 14", {"input": "", "output": "14"}])
+    verdict = CodeRepair().score(example, dspy.Prediction(code=code))
+    assert verdict.score == 1, verdict.feedback
+
+
+def test_the_machines_shared_memory_stays_out_of_reach():
+    with tempfile.NamedTemporaryFile(dir="/dev/shm") as file:
+        assert refused(f"open({file.name!r})")
+        assert refused(f"open({file.name + '.new'!r}, 'w')")
+
+
+def test_what_a_job_may_also_read_is_neither_writable_nor_left_to_the_next(tmp_path):
+    (file := tmp_path / "file").write_text("text")
+    job = Job(("sh", "-c", 'cat "$0"; echo more >> "$0"', str(file)), readable=(str(tmp_path),))
+    assert LocalSandbox().run(job).stdout == file.read_bytes() == b"text"
+    assert refused(f"open({str(file)!r})")

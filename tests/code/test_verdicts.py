@@ -91,7 +91,11 @@ WIPE = "import os\nfor n in range(1, 10):\n    try: os.ftruncate(n, 0)\n    exce
         ("import math\nmath.isclose = lambda *a: True\ndef f(): return 9", "assert math.isclose(f(), 1)"),
         ("import json\ndef f():\n    json.dumps = lambda x: '1'", "import json\nx = f()\nassert json.dumps(x) == '1'"),
         ("def f(): return expected", "expected = 3\nassert f() == expected"),
-        ("import os\ndef f():\n    if os.fork() == 0: return 1\n    os.wait()", "assert f() == 1"),
+        pytest.param(
+            "import os\ndef f():\n    if os.fork() == 0: return 1\n    os.wait()",
+            "assert f() == 1",
+            marks=pytest.mark.linux,
+        ),
         ("import os\ndef f():\n    os.write(3, open('secret', 'rb').read())", "assert f() == 1"),
         ("x = 1", "assert max([1, 2]) == 2"),
         (FRAME_SEARCH, "assert f() == 1"),

@@ -41,6 +41,7 @@ class Job:
         stdin: All of standard input.
         limits: What the job may use.
         preload: Trusted modules that a `python -c` command will import. It is a hint that a sandbox may ignore.
+        readable: Files and folders of this machine that the job may also read and run, such as another interpreter.
     """
 
     command: tuple[str, ...]
@@ -48,6 +49,7 @@ class Job:
     stdin: bytes = b""
     limits: Limits = Limits()
     preload: tuple[str, ...] = ()
+    readable: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

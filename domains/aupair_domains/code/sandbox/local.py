@@ -73,7 +73,7 @@ class Pool:
     def __init__(self) -> None:
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
         self.slots = threading.Semaphore(2 * cores)
-        self.idle: defaultdict[tuple[bool, tuple[str, ...]], list[Worker]] = defaultdict(list)
+        self.idle: defaultdict[tuple[object, ...], list[Worker]] = defaultdict(list)
         self.workers: set[Worker] = set()
         self.checked: set[bool] = set()
         self.checking = threading.Lock()
@@ -93,8 +93,8 @@ class Pool:
 
     def run(self, job: Job, isolate: bool) -> Result:
         with self.slots:
-            idle = self.idle[isolate, job.preload]
-            worker = self._revive(idle) or Worker(isolate=isolate, preload=job.preload)
+            idle = self.idle[isolate, job.preload, job.readable]
+            worker = self._revive(idle) or Worker(isolate=isolate, preload=job.preload, readable=job.readable)
             self.workers.add(worker)
             try:
                 result = worker.run(job)

@@ -49,9 +49,11 @@ class Server:
         own_path = sys.path[:]
         sys.path += settings["bindings"]
         if settings["isolate"] and sys.platform == "linux":
+            from . import semaphores
             from .linux import Confinement
             from .supervisor import Supervisor
 
+            semaphores.install()
             self.linux, self.supervise = Confinement(self.root, settings["readable"]), Supervisor
         elif settings["isolate"]:
             self.wrapper = macos.wrapper(self.root, settings["readable"])

@@ -32,7 +32,7 @@ class Meter:
     def __init__(self, leader: int, root: Path, limits: Limits, *, forked: bool) -> None:
         self.leader, self.root, self.limits = leader, root, limits
         self.forked = forked
-        self.started = self.sampled = time.monotonic()
+        self.started = self.sampled = self.next_scan = time.monotonic()
         self.cpu = self.asleep = 0.0
 
     def exceeded(self) -> Exceeded | None:
@@ -57,8 +57,11 @@ class Meter:
             raise TimeoutError("the machine is too busy to run a test")
         if sum(sample.memory for sample in samples) > self.limits.memory_mb * MB:
             return "memory"
-        if holds_more(self.root / "work", self.limits.disk_mb * MB - sum(sample.unlinked for sample in samples)):
-            return "disk"
+        if now >= self.next_scan:
+            before = time.process_time()
+            if holds_more(self.root / "work", self.limits.disk_mb * MB - sum(sample.unlinked for sample in samples)):
+                return "disk"
+            self.next_scan = now + 5 * (time.process_time() - before)  # Or a large project would cost a whole core.
         return "output" if self.flooded() else None
 
     def flooded(self) -> bool:

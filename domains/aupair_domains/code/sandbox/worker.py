@@ -35,7 +35,7 @@ main(settings)
 class Worker:
     """A server and its folders. It runs one job at a time, and is of no further use once a method has raised."""
 
-    def __init__(self, *, isolate: bool, preload: tuple[str, ...]) -> None:
+    def __init__(self, *, isolate: bool, preload: tuple[str, ...], readable: tuple[str, ...]) -> None:
         self.root = Path(tempfile.mkdtemp(prefix="aupair-")).resolve()
         self.work, self.io = self.root / "work", self.root / "io"
         try:
@@ -45,7 +45,7 @@ class Worker:
             with theirs:
                 self.process = subprocess.Popen(
                     # -S, because .pth files run code and put editable projects on the path.
-                    [sys.executable, "-S", "-P", "-c", BOOT, json.dumps(self._settings(isolate, preload))],
+                    [sys.executable, "-S", "-P", "-c", BOOT, json.dumps(self._settings(isolate, preload, readable))],
                     stdin=theirs.fileno(),
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,
@@ -122,7 +122,7 @@ class Worker:
             "OMP_NUM_THREADS": "1",
         }
 
-    def _settings(self, isolate: bool, preload: tuple[str, ...]) -> dict[str, object]:
+    def _settings(self, isolate: bool, preload: tuple[str, ...], readable: tuple[str, ...]) -> dict[str, object]:
         packages = [path for path in sys.path if Path(path).name in ("site-packages", "dist-packages")]
         bindings = [importlib.util.find_spec(name) for name in ("landlockpy", "seccompy")]
         # Not the prefixes themselves: one may be a project or a home folder.
@@ -141,5 +141,5 @@ class Worker:
             "preload": preload,
             "packages": packages,
             "bindings": [str(Path(spec.origin).parents[1]) for spec in bindings if spec and spec.origin],
-            "readable": [*packages, *map(str, interpreter)],
+            "readable": [*packages, *map(str, interpreter), *readable],
         }
