@@ -6,12 +6,18 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .domain import CodeRepair
     from .loaders import load_codecontests, load_humaneval, load_humanevalfix, load_mbpp
+    from .project.bug import NothingToFixError
+    from .project.fixing import RepairResult, repair
+    from .project.patch import Patch
     from .sandbox import Job, Limits, LocalSandbox, Result, Sandbox
 
 # Loaded on first use, so that the command's help is instant.
 _HOMES = {
     "domain": "CodeRepair",
     "loaders": "load_codecontests load_humaneval load_humanevalfix load_mbpp",
+    "project.bug": "NothingToFixError",
+    "project.fixing": "RepairResult repair",
+    "project.patch": "Patch",
     "sandbox": "Job Limits LocalSandbox Result Sandbox",
 }
 
@@ -20,12 +26,16 @@ __all__ = [
     "Job",
     "Limits",
     "LocalSandbox",
+    "NothingToFixError",
+    "Patch",
+    "RepairResult",
     "Result",
     "Sandbox",
     "load_codecontests",
     "load_humaneval",
     "load_humanevalfix",
     "load_mbpp",
+    "repair",
 ]
 
 

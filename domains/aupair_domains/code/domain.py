@@ -7,7 +7,9 @@ import dataclasses
 import difflib
 import hashlib
 import math
+import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
@@ -18,6 +20,9 @@ from .extraction import find_program
 from .feedback import short
 from .grading import Grader, missing_modules
 from .outputs import Comparison
+from .project.bug import Bug
+from .project.splice import find_answer
+from .project.workshop import PathLike, Settings, Workshop, read_command
 from .sandbox import Limits, LocalSandbox, Sandbox
 from .suites import FORMS, Case, PytestFile, Test, read_tests, sources
 from .syntax import DEFINITIONS, MAX_CHARACTERS, binding, parse
@@ -25,8 +30,11 @@ from .syntax import DEFINITIONS, MAX_CHARACTERS, binding, parse
 if TYPE_CHECKING:
     import dspy
 
+PROJECT_INPUTS = ("file", "public_tests", "function", "source", "repo")
+
 # Not on the domain itself, as a copy of it may be taken to another machine.
 _found_modules: WeakKeyDictionary[CodeRepair, set[str]] = WeakKeyDictionary()
+_workshops: WeakKeyDictionary[CodeRepair, Workshop] = WeakKeyDictionary()
 
 
 class CodeRepair(Domain):
@@ -35,6 +43,10 @@ class CodeRepair(Domain):
     The inputs are `problem` and, optionally, `public_tests`. The labels are `tests` and, optionally, a reference
     `code`. Tests are a list of blocks that raise on failure, a list of `{"input", "output"}` cases, or pytest source.
 
+    With `repo`, it repairs a file of that project instead. The inputs are then `file` and, optionally, `public_tests`,
+    which like the label `tests` are paths or pytest ids. `prepare` writes the `problem`, and `code` holds the
+    definitions to replace.
+
     Args:
         examples: The training set to use when `compile` is given none.
         timeout: Seconds for one test, not counting the wait for a free core.
@@ -42,6 +54,9 @@ class CodeRepair(Domain):
         limits: The caps on memory, processes and files. `timeout` replaces its `seconds`.
         tolerance: The absolute or relative error that a printed float may have.
         strict_lines: Whether a plain list of numbers must also be broken into the expected lines.
+        repo: The top folder of a project.
+        python: The project's interpreter. By default a virtual environment in `repo`, the active one, or this one.
+        test_command: What runs the project's tests; their paths are appended. By default pytest, or else unittest.
     """
 
     outputs = ("code",)
@@ -55,7 +70,14 @@ class CodeRepair(Domain):
         limits: Limits | None = None,
         tolerance: float = 1e-6,
         strict_lines: bool = False,
+        repo: PathLike | None = None,
+        python: PathLike | None = None,
+        test_command: str | Sequence[str] | None = None,
     ) -> None:
+        if repo is None and (python or test_command):
+            raise SetupError("python and test_command are for a project's tests. Give its top folder as repo.")
+        if repo is not None and not (isinstance(repo, str | os.PathLike) and Path(repo).is_dir()):
+            raise SetupError(f"There is no folder {str(repo)!r}. Give the project's top folder as repo.")
         if not isinstance(timeout, int | float) or not 0 < timeout < math.inf:
             raise SetupError(f"timeout is {timeout!r}. Give the seconds that one test may take, such as 10.")
         if not isinstance(tolerance, int | float) or not 0 <= tolerance < 1:
@@ -68,13 +90,32 @@ class CodeRepair(Domain):
         self.limits = limits or Limits()
         self.tolerance = tolerance
         self.strict_lines = strict_lines
+        self.repo = None if repo is None else Path(repo).resolve()
+        self.python = Path(python).absolute() if python and Path(python).exists() else python
+        self.test_command = read_command(test_command)
+
+    def prepare(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """For a project, return the `problem`: any given one, then the relevant code and the failing output."""
+        if self.repo is None:
+            return {}
+        return {"problem": "\n\n".join(filter(None, [inputs.get("problem"), self.bug(inputs).problem]))}
+
+    def bug(self, inputs: Mapping[str, Any]) -> Bug:
+        """Return what the tests of a project's problem show. It is worked out again only when the project changes."""
+        limits = dataclasses.replace(self.limits, seconds=self.timeout)
+        settings = Settings(self.repo or ".", self.python, self.test_command, self.sandbox, limits)
+        # `tests` is among the inputs where the user has no hidden tests to keep apart.
+        tests = inputs["tests"] if "tests" in inputs else inputs.get("public_tests")
+        return _workshops.setdefault(self, Workshop()).bug(settings, inputs, tests)
 
     def extract(self, prediction: dspy.Prediction) -> dict[str, Any]:
         """Return the program without fences or prose."""
-        return {"code": find_program(prediction.get("code"))}
+        return {"code": (find_answer if self.repo else find_program)(prediction.get("code"))}
 
     def score(self, example: dspy.Example, prediction: dspy.Prediction) -> Verdict:
         """Return the share of the example's `tests` that pass, and name the first failure."""
+        if self.repo:
+            return self.verify({name: value for name, value in example.items() if value is not None}, prediction)
         return self._judge(prediction, _hidden_tests(example), example.get("problem"))
 
     def verify(self, inputs: Mapping[str, Any], prediction: dspy.Prediction) -> Verdict:
@@ -82,7 +123,11 @@ class CodeRepair(Domain):
 
         Without public tests nothing is accepted. A program that loads then scores 1, one that only parses 0.5, and
         programs vote together if they differ only in layout, comments and the names of variables.
+
+        In a project, the score is the share of the failing tests that are mended, and a fix must break no other.
         """
+        if self.repo:
+            return self.bug(inputs).judge(self.extract(prediction)["code"]).verdict
         return self._judge(prediction, read_tests(inputs.get("public_tests"), "public_tests"), inputs.get("problem"))
 
     def check(self, example: dspy.Example) -> None:
@@ -92,6 +137,9 @@ class CodeRepair(Domain):
             DataError: Tests are missing, misnamed or malformed, cannot fail, do not compile or import what is absent.
             SetupError: This machine cannot isolate programs.
         """
+        if self.repo:
+            self._check_project(example)
+            return
         hidden, public = _hidden_tests(example), read_tests(example.get("public_tests"), "public_tests")
         fields = list(example.keys())
         if "public_tests" not in fields:
@@ -116,6 +164,17 @@ class CodeRepair(Domain):
                 "`solution` or just use its names. Otherwise install it, and not as an editable project."
             )
         found |= modules
+
+    def _check_project(self, example: dspy.Example) -> None:
+        inputs = dict(example.inputs())
+        if labels := [name for name in PROJECT_INPUTS if example.get(name) and name not in inputs]:
+            raise DataError(f"`{labels[0]}` is not an input. List it in .with_inputs(...).")
+        if example.get("tests") and not (inputs.get("tests") or inputs.get("public_tests")):
+            raise DataError(
+                "Without `public_tests` the model is shown every failure, those of the label `tests` too. "
+                "Add `public_tests`, or rename `tests` to it."
+            )
+        self.bug(inputs)
 
     def _judge(self, prediction: dspy.Prediction, tests: list[Test], problem: object) -> Verdict:
         code = self.extract(prediction)["code"]
