@@ -14,11 +14,14 @@ from aupair_dspy.errors import SetupError
 from aupair_dspy.inquiry import Answered
 from aupair_dspy.portfolio import Portfolio
 from aupair_dspy.run.account import FIRST_WINDOW, Account, CappedError
-from aupair_dspy.run.gate import OUTAGE, Tab, is_transient
+from aupair_dspy.run.gate import Tab
 from aupair_dspy.run.prices import bounded_tariff
 from aupair_dspy.run.progress import Progress
 from aupair_dspy.run.threads import map_all
 
+_REFUSALS = (dspy.LMAuthError, dspy.LMBillingError, dspy.LMConfigurationError, dspy.LMUnsupportedModelError)
+_OUTAGE = 32
+"""Requests that may fail in a row before the fault is taken to be the provider's, and not some problems'."""
 _NOT_ANSWERED = SetupError("Not answered, as the work was stopped.")
 
 
@@ -75,12 +78,8 @@ def answer_all(
 
 
 def _stops_all(error: BaseException, account: Account) -> bool:
-    if isinstance(error, dspy.LMInvalidRequestError) and not isinstance(error, dspy.LMUnsupportedModelError):
-        # Refusals of single problems, as for their length, differ from a bad setting in that other problems succeed.
-        return not account.answered and account.failures >= OUTAGE
-    if isinstance(error, dspy.LMError):
-        return not is_transient(error) or account.failures >= OUTAGE * FIRST_WINDOW
-    return isinstance(error, CappedError | SetupError)
+    outage = isinstance(error, dspy.LMError) and not isinstance(error, dspy.ContextWindowExceededError)
+    return isinstance(error, (CappedError, SetupError, *_REFUSALS)) or (outage and account.failures >= _OUTAGE)
 
 
 class _InOrder:

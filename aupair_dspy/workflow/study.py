@@ -21,6 +21,7 @@ from aupair_dspy.plain import digest
 from aupair_dspy.portfolio import Portfolio
 from aupair_dspy.run import journal
 from aupair_dspy.run.account import Account
+from aupair_dspy.run.prices import tariff
 from aupair_dspy.task import Pairs, Task
 
 logger = logging.getLogger(__name__)
@@ -28,6 +29,8 @@ logger = logging.getLogger(__name__)
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.3, 100
 EVALUATION_SHARE = 0.4
 """The most of a budget that the compile leaves for the held-out evaluation."""
+_MOST_BYTES_A_TOKEN = 8
+"""A request is reserved at a token a byte, its JSON framing included."""
 _EVALUATIONS = "evaluation-*.jsonl"
 _NOTHING_EVALUATED = "The cap was reached before one problem was evaluated"
 
@@ -168,7 +171,10 @@ class Study:
         if max_cost is None:
             return calls, None
         # A request is admitted only if its worst case fits, so the last one needs more room than it will use.
-        room = (self._question.at_most.cost or math.inf) / self._question.at_most.calls if self.held_out else 0.0
+        each = self._question.expected
+        tariffs = [tariff(lm, self._optimizer.recipe.prices) for lm in self._task.program.models()]
+        size = _MOST_BYTES_A_TOKEN * (each.tokens or 0) / each.calls
+        room = max(found.worst(size, found.longest_reply or 0) for found in tariffs) if self.held_out else 0.0
         return calls, share(max_cost, compiled.bound, evaluated.bound, (self._need.cost or 0.0) + room)
 
     def _capped(self, spend: Spend) -> Spend:

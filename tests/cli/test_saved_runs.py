@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from aupair_dspy.model import Model
 from aupair_dspy.workflow import Blueprint, Workbench
 from servers import Fault, Server
 from simulated import learner, parse, tagged
@@ -136,6 +137,13 @@ def test_a_refusal_or_a_cap_stops_the_file_and_keeps_what_is_done(desk, quiz, fa
     desk.fails("run", quiz, "--file", "new.csv", "--out", "answers.jsonl", saying="exists already")
 
 
+def test_a_fault_of_every_request_does_not_go_through_the_whole_file(desk, quiz):
+    desk.write("new.csv", [{"question": desk.question(n)} for n in range(150)])
+    desk.server.reply, start = lambda call: Fault(400, "no such parameter"), len(desk.server.calls)
+    result = desk("run", quiz, "--file", "new.csv", "--threads", 2, "-n", 1, status=1)
+    assert len(table(result.stdout)) == 150 and len(desk.server.calls) - start < 40
+
+
 def test_ctrl_c_keeps_answers_that_were_waiting_for_an_earlier_one(desk, quiz):
     desk.write("new.csv", [{"question": desk.question(n)} for n in (7, 15, 23, 31)])
     last, released = threading.Event(), threading.Event()
@@ -211,8 +219,6 @@ def test_a_column_named_schema_does_not_replace_the_databases(desk):
 
 @pytest.mark.parametrize("url", ["postgresql://me:hun@ter22@localhost/shop", "postgres://localhost/x?password=ter22"])
 def test_a_databases_password_is_not_in_what_is_saved(desk, url):
-    from aupair_dspy.model import Model
-
     bench = Workbench(Blueprint(domain="sql", options={"database": url}, model=Model("hosted_vllm/tiny")))
     problem = bench.reader.problem("Why?", {"database": url})
     assert "ter22" not in f"{bench.blueprint}{bench.reader.shown(problem)}" and "***" in str(bench.blueprint)
