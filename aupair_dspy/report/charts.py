@@ -31,6 +31,7 @@ _STYLE = {
     "axes.grid.axis": "y",
     "axes.axisbelow": True,
     "xtick.major.size": 0,
+    "xtick.major.pad": 8,
     "ytick.major.size": 0,
     "text.parse_math": False,
     **dict.fromkeys(("axes.spines.top", "axes.spines.right", "axes.spines.left"), False),

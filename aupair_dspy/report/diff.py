@@ -39,13 +39,23 @@ def _lines(old: list[str], new: list[str]) -> Iterator[Line]:
         if same:
             yield from _context([Line("same", [(text, False)]) for text in before])
             continue
-        words = list(_stretches(*(re.findall(r"\w+|\s|.", "\n".join(side)) for side in (before, after))))
-        # Where little is shared, marks on nearly every word would only be noise.
-        shared = sum(len("".join(part).strip()) for alike, part, _ in words if alike)
-        marking = 4 * shared >= min(len("".join(before)), len("".join(after))) > 0
-        for kind, side, lines in (("old", 0, before), ("new", 1, after)):
-            pieces = [("".join(parts[side]), marking and not alike) for alike, *parts in words]
-            yield from _cut(_split(kind, pieces), _ROOM // 3) if lines else ()
+        # As many lines on both sides were most likely changed one by one.
+        if len(before) == len(after) <= _MOST_COMPARED:
+            marked = list(map(_marked, before, after))
+        else:
+            marked = [_marked("\n".join(before), "\n".join(after))]
+        for side, (kind, lines) in enumerate((("old", before), ("new", after))):
+            if lines:
+                yield from _cut([line for sides in marked for line in _split(kind, sides[side])], _ROOM // 3)
+
+
+def _marked(old: str, new: str) -> list[list[Piece]]:
+    """Return both texts, with the words that the other lacks highlighted."""
+    words = list(_stretches(*(re.findall(r"\w+|\s|.", text) for text in (old, new))))
+    # Where little is shared, marks on nearly every word would only be noise.
+    shared = sum(len("".join(part).strip()) for alike, part, _ in words if alike)
+    marking = 4 * shared >= min(len(old), len(new)) > 0
+    return [[("".join(parts[side]), marking and not alike) for alike, *parts in words] for side in (0, 1)]
 
 
 def _stretches(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[bool, Sequence[str], Sequence[str]]]:

@@ -35,6 +35,12 @@ def test_one_change_deep_in_a_long_answer_is_what_shows():
         assert len(side(lines, "new")) < 6000
 
 
+def test_a_small_change_on_every_line_is_marked_on_every_line():
+    old, new = ("\n".join(f"total = values[{(step * k) % 99 + step * 100}] + 1" for k in range(30)) for step in (3, 7))
+    assert len(found := marked(diff(old, new))) == 60
+    assert all(text.isdigit() for text in found)
+
+
 def test_a_long_rewrite_shows_some_of_both_sides():
     draw = random.Random(0)
     old, new = ("\n".join(f"{draw.random()} " * 40 for _ in range(3000)) for _ in range(2))
