@@ -127,10 +127,10 @@ def _check_example(program: Program, domain: Domain, example: dspy.Example) -> t
         raise DataError(f"Its input {next(iter(problem.given), '')!r} is empty. Fill it in.")
     labels = {name: example[name] for name in judged if example.get(name) not in (None, "")}
     if not labels:
-        _try_score(domain, example, dict.fromkeys(judged, ""))
+        _try_score(program, domain, example, dict.fromkeys(judged, ""))
         return problem, None
     reference = domain.extract(dspy.Prediction(**labels))
-    verdict = _try_score(domain, example, reference)
+    verdict = _try_score(program, domain, example, reference)
     # A graded metric may give even its reference less than 1; a domain promises that right answers get 1.
     if verdict is not None and (verdict[0] == 0 if isinstance(domain, MetricDomain) else verdict[0] < 1):
         raise DataError(
@@ -158,11 +158,18 @@ class _Watched(dspy.Example):
             self._missed = key
 
 
-def _try_score(domain: Domain, example: dspy.Example, answer: Mapping[str, Any]) -> tuple[float, str] | None:
+class _WatchedPrediction(_Watched, dspy.Prediction):
+    """The same for an answer."""
+
+
+def _try_score(
+    program: Program, domain: Domain, example: dspy.Example, answer: Mapping[str, Any]
+) -> tuple[float, str] | None:
     """Return an answer's score and feedback, or `None` if scoring needs a model or a whole run of the program."""
     watched = _Watched(dict(example)).with_inputs(*example.inputs())  # type: ignore[no-untyped-call]
+    prediction = _WatchedPrediction(**answer)  # type: ignore[no-untyped-call]
     try:
-        verdict = judging.score(domain, watched, dspy.Prediction(**answer), Tab(Account(max_calls=0)))
+        verdict = judging.score(domain, watched, prediction, Tab(Account(max_calls=0)))
     except (DataError, SetupError, *judging.OUTAGES):
         raise
     except CappedError:
@@ -173,7 +180,12 @@ def _try_score(domain: Domain, example: dspy.Example, answer: Mapping[str, Any])
                 f"Scoring needs the field {watched._missed!r}, and it has {', '.join(map(repr, example))}. "
                 "Add or rename the field."
             ) from error
-        if isinstance(error, AttributeError | KeyError) or not any(answer.values()):
+        if program.is_single_call and prediction._missed not in (None, "reasoning", *program.outputs):
+            raise DataError(
+                f"Scoring reads the output {prediction._missed!r}, but the program gives {', '.join(program.outputs)}. "
+                "Use the same name in both."
+            ) from error
+        if prediction._missed is not None or all(value == "" for value in answer.values()):
             return None  # It reads an output that has no label, or cannot make sense of our empty stand-in.
         raise DataError(f"Scoring its reference answer raised {error!r}. Correct the answer or the check.") from error
     return verdict.score, verdict.feedback

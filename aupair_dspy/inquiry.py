@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,10 +13,13 @@ from aupair_dspy import judging
 from aupair_dspy.attempt import Answer, Draw, Program
 from aupair_dspy.domain import Domain
 from aupair_dspy.moves import Move
-from aupair_dspy.run.gate import Tab, is_transient
+from aupair_dspy.run.faults import is_about_the_prompt, is_transient
+from aupair_dspy.run.gate import Tab
 from aupair_dspy.run.prices import Prices
 from aupair_dspy.run.threads import off_loop
 from aupair_dspy.series import NO_ANSWER, Attempt, Outcome, Series
+
+logger = logging.getLogger(__name__)
 
 _FAILURES = (dspy.LMError, *judging.OUTAGES)
 
@@ -78,7 +82,7 @@ class Inquiry:
         self._made += wave
         self._series.add([made.attempt for made in wave])
         errors = [made.answer.error for made in self._made if made.attempt.move is not None]
-        if all(isinstance(error, dspy.LMError) and not is_transient(error) for error in errors):
+        if all(isinstance(e, dspy.LMError) and not (is_transient(e) or is_about_the_prompt(e)) for e in errors):
             raise errors[0]  # type: ignore[misc]
 
     def result(self) -> Answered:
@@ -102,6 +106,8 @@ class Inquiry:
 
     def _verified(self, move: Move | None, answer: Answer, tab: Tab) -> Made:
         if answer.prediction is not None:
+            if move is not None and answer.seen is None:
+                logger.warning("The program did not call %r, so '%s' had no effect.", self._program.target, move)
             try:
                 answer.prediction, judged = judging.cleaned(self._domain, answer.prediction)
                 verdict = judging.verify(self._domain, self._problem, answer.prediction, tab)

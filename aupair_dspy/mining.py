@@ -68,7 +68,8 @@ class Mine:
             self.plain |= {p.id: trial for p, trial in zip(run, trials, strict=False) if trial}
             self.guesses |= {p.id: trial for p, trial in zip(run + given, trials, strict=True) if trial}
             guessed += [problem for problem in batch if problem.id in self.guesses]
-            self._require_working()
+            self._require_working(last=False)
+        self._require_working(last=True)
         return guessed
 
     def take_stock(self, problems: Sequence[Problem], *, pooled: Callable[[float], bool]) -> None:
@@ -195,19 +196,23 @@ class Mine:
         if fix and self._inputs(problem) is not None:
             self.solved[problem.id] = Solved(**self._stored(problem, fix), fix=fix)
 
-    def _require_working(self) -> None:
-        trials = list(self.plain.values())
-        if trials and all(trial.inputs is None for trial in trials) and len(trials) >= min(ROUND, len(self.problems)):
+    def _require_working(self, *, last: bool) -> None:
+        """Stop before more is spent on a program that crashes, or that never shows its predictor an example."""
+        trials, runner = list(self.plain.values()), self.runner
+        if not trials:
+            return
+        if all(trial.inputs is None for trial in trials) and (last or not runner.ledger.asked):
             raise SetupError(
-                f"The program never called its predictor {self.runner.program.target!r} where AuPair could see it. "
+                f"The program never called its predictor {runner.program.target!r} where AuPair could see it. "
                 "Name another with predictor=..., or start the program's own threads with contextvars.copy_context()."
             )
-        crashes = {trial.attempt.error for trial in trials}
-        if trials and not crashes & {None, "AdapterParseError"} and len(trials) >= min(FIRST_ROUND, len(self.problems)):
+        # A model may start with a few unreadable replies by chance, but not with a whole round of them.
+        errors = {trial.attempt.error for trial in trials}
+        if None not in errors and ("AdapterParseError" not in errors or len(trials) >= ROUND):
             raise SetupError(
-                f"The program raised {' or '.join(sorted(map(str, crashes)))} on each of its first {len(trials)} "
+                f"The program raised {' or '.join(sorted(map(str, errors)))} on each of its first {len(trials)} "
                 "examples. Run it on one example by itself to see why."
-            ) from self.runner.last_error
+            ) from runner.last_error
 
 
 def _contains(output: Any, answer: Any) -> bool:

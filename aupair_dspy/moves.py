@@ -37,6 +37,11 @@ class Solved:
         """A fingerprint of the content."""
         return digest(self)
 
+    @functools.cached_property
+    def solution_id(self) -> str:
+        """A fingerprint of what is shown when answering afresh."""
+        return digest(self.inputs, self.fix)
+
     @property
     def title(self) -> str:
         """The problem's first words."""
@@ -56,7 +61,7 @@ class Pair(Solved):
 
     guess: Mapping[str, Any]
     feedback: str
-    scores: Sequence[float]
+    scores: tuple[float, float]
     origin: str
 
 
@@ -125,6 +130,11 @@ class Move:
     def fixed(self) -> tuple[Pair, ...]:
         """The pairs that this move shows whatever the problem."""
         return tuple(getattr(self, "pairs", ()))
+
+    @property
+    def size(self) -> int:
+        """How many examples it shows."""
+        return int(getattr(self, "count", len(self.fixed)))
 
     @functools.cached_property
     def id(self) -> str:

@@ -87,8 +87,11 @@ class Portfolio(dspy.Module):
 
     @property
     def pairs(self) -> list[Pair]:
-        """The golden pairs, in the order in which the moves show them."""
-        return list({pair.id: pair for move in self.moves for pair in move.fixed}.values())
+        """The golden pairs, in the order in which the moves show them.
+
+        If the moves only search for the nearest examples, they are the complementary pairs that `as_few_shot` shows.
+        """
+        return list({pair.id: pair for move in self.moves for pair in move.fixed}.values()) or self.plan.few_shot
 
     @property
     def candidates(self) -> list[Pair]:
@@ -189,7 +192,7 @@ class Portfolio(dspy.Module):
             for program in (trial, self._program):
                 program.load_prompts(state["program"])
                 program.aim(plan.outputs, plan.predictor)
-                program.require_fits([pair for move in plan.moves for pair in move.fixed])
+                program.require_fits([*plan.candidates, *(pair for move in plan.moves for pair in move.fixed)])
         except (KeyError, TypeError, ValueError) as error:
             raise StorageError(
                 f"{path} was saved from another program ({error}). Build the Portfolio on the one that was compiled."

@@ -90,7 +90,8 @@ class Task:
         else:
             raise SetupError(f"The teacher is {teacher!r}. Pass a dspy.Module or a dspy.LM.")
         # A teacher is shown nothing; its target only says whose reasoning goes into a fix.
-        program.target = self.program.target if self.program.target in program.predictors else [*program.predictors][-1]
+        names = list(program.predictors)
+        program.target = self.program.target if self.program.target in names else next(reversed(names), None)
         return program
 
 

@@ -20,3 +20,10 @@ def shared():
     if not (folder / "data").is_dir():
         pytest.skip("the public data sets are not in ../shared/data")
     return folder
+
+
+def pytest_sessionfinish(session):
+    """CI provides everything that a test can need, so there a skip is a failure."""
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("AUPAIR_FAIL_ON_SKIP") and reporter and reporter.stats.get("skipped"):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED

@@ -101,7 +101,7 @@ class _Handler(BaseHTTPRequestHandler):
         if isinstance(reply, Fault):
             return self._fail(reply)
         reply = Reply(reply) if isinstance(reply, str) else reply
-        read, written = sum(map(len, call.turns)) // 4 + 1, len(reply.text) // 4 + 1
+        read, written = len(json.dumps(body)) // 4, len(reply.text) // 4 + 1
         with server.lock:
             server.input_tokens += read
             server.output_tokens += written

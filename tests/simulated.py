@@ -6,9 +6,9 @@ import threading
 
 import dspy
 from dspy.lm15 import Message, Response, Usage
-from servers import Call
 
 from aupair_dspy import AuPair, Domain, Recipe, Verdict
+from servers import Call
 
 TOPICS = ("adding", "adding", "adding", "bending", "bending", "casting", "easy", "easy")
 QUIET = Recipe(progress=False)
@@ -22,8 +22,8 @@ def questions(numbers, *, labelled=True):
 
 def parse(text):
     """Return the number and topic of the question in a text."""
-    number, topic = re.search(r"Question (\d+) on (\w+)", text).groups()
-    return int(number), topic
+    number = int(re.search(r"Question (\d+)", text)[1])
+    return number, TOPICS[number % len(TOPICS)]
 
 
 def tagged(call, **fields):

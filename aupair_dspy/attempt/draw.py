@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from aupair_dspy.domain import Verdict
 from aupair_dspy.errors import AuPairError, SetupError
 from aupair_dspy.moves import Move, Repair, Resample
 from aupair_dspy.plain import digest
+from aupair_dspy.run.faults import is_about_the_prompt
 from aupair_dspy.run.gate import Tab, gated
 from aupair_dspy.run.threads import off_loop
 
@@ -41,7 +43,7 @@ class Answer:
         error: Why the reply was of no use.
         seen: The target predictor's own inputs, or `None` if the program never called it.
         trace: The program's trace.
-        dropped: How many of the move's examples were left out because they overflowed the context.
+        dropped: How many of the move's examples were left out because they overflowed the context or were filtered.
     """
 
     prediction: dspy.Prediction | None = None
@@ -64,10 +66,19 @@ class Draw:
     ) -> None:
         self.program, self.problem, self.move, self.take = program, problem, move, take
         self.guess = guess if move.repairs else None
-        self.id = digest(seed, problem.id, move.id, take, self.guess)
+        self._offered = move.examples(problem.text, problem.key)
+        self._words = not isinstance(move, Repair) or move.feedback
+        self._whole_program = take > 0 and isinstance(move, Resample)
+        self._seed = seed
         self._given = program.taken_from(problem.inputs)
         self._answer = Answer()
         self._done = False
+
+    @functools.cached_property
+    def id(self) -> str:
+        """Equal for draws that make the same requests, even if their moves differ."""
+        shown = [example.id if self.guess else example.solution_id for example in self._offered]
+        return digest(self._seed, self.problem.id, shown, self.take, self._whole_program, self.guess, self._words)
 
     def run(self, tab: Tab) -> Answer:
         """Run the program, charging `tab`.
@@ -111,17 +122,19 @@ class Draw:
     @contextmanager
     def _running(self, tab: Tab) -> Iterator[None]:
         answer = self._answer
-        self._examples = self.move.examples(self.problem.text, self.problem.key)[answer.dropped :]
+        self._examples = self._offered[answer.dropped :]
         answer.trace, self._done = [], True
         hooks = {**(dspy.settings.get("aupair_hooks") or {}), self.program.owner: self._hook}
         try:
             with tab.charged(aupair_hooks=hooks, trace=answer.trace):
                 yield
-        except dspy.ContextWindowExceededError as error:
+        except dspy.LMError as error:
+            if not is_about_the_prompt(error):
+                raise
             if self._examples:
                 answer.dropped += max(1, len(self._examples) // 4)
                 self._done = False
-            else:  # The problem is too long by itself, which is no fault of the examples.
+            else:  # The problem is turned down by itself, which is no fault of the examples.
                 answer.error, answer.dropped = error, 0
         except dspy.AdapterParseError as error:
             answer.error = error
@@ -135,7 +148,7 @@ class Draw:
         # A program that forwards all its inputs would have DSPy warn of the domain's, on every call.
         kwargs = {k: v for k, v in kwargs.items() if k in signature.fields or k not in self._given}
         is_target = predictor.slot[1] == self.program.target
-        if self.take and (is_target or isinstance(self.move, Resample)):
+        if self.take and (is_target or self._whole_program):
             lm = kwargs["lm"] = gated(kwargs["lm"], draw=self.id)
             config = kwargs["config"] = {**kwargs.get("config", {}), "temperature": 1.0}
             if (seed := {**lm.kwargs, **predictor.config, **config}.get("seed")) is not None:
@@ -147,6 +160,6 @@ class Draw:
         demos = kwargs.get("demos", predictor.demos)
         if self.guess is None:
             return {**kwargs, **prompt.with_examples(signature, demos, self._examples)}
-        words = not isinstance(self.move, Repair) or self.move.feedback
+        words = self._words
         verdict = prompt.verdict_text(self.guess.verdict.score, self.guess.verdict.feedback if words else None)
         return {**kwargs, **prompt.with_repair(signature, demos, self._examples, (self.guess.answer, verdict), words)}  # type: ignore[arg-type]

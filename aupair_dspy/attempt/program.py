@@ -66,8 +66,6 @@ class Program(hooks.Owner):
         self.owner = uuid.uuid4().hex
         hooks.hook(self.module, self.owner)
         self.target: str | None = None
-        if not self.predictors:
-            raise SetupError("The program has no predictor to show examples to. Create one in its __init__.")
         self._required, self._taken = self._parameters()
 
     @property
@@ -124,6 +122,8 @@ class Program(hooks.Owner):
     def aim(self, judged: Collection[str], name: str | None = None) -> None:
         """Choose the target: the predictor called `name`, else the only one, else the one that gives a judged field."""
         predictors = self.predictors
+        if not predictors:
+            raise SetupError("The program has no predictor to show examples to. Create one in its __init__.")
         if name is not None:
             found = [full for full in predictors if name in (full, full.removesuffix(".predict"))]
             cause = f"The program has no predictor {name!r}."
@@ -184,11 +184,9 @@ class Program(hooks.Owner):
 
     def fingerprint(self) -> str:
         """Fingerprint the program's code, prompts and settings."""
-        predictors = [
-            (name, found.dump_state(), found.signature.signature, found.config)
-            for name, found in self.predictors.items()
-        ]
-        return digest(fingerprint.of_object(self.module), predictors, self.target)
+        state = self.module.dump_state()
+        predictors = [(found.signature.signature, found.config) for found in self.module.predictors()]
+        return digest(fingerprint.of_object(self.module), state, predictors, self.target)
 
     def _guess(self, guess: Any, domain: Domain) -> dict[str, Any] | None:
         judged = domain.outputs or self.outputs

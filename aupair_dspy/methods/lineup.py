@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
 
-from aupair_dspy.domain import Verdict
+from aupair_dspy.domain import Verdict, settled
 from aupair_dspy.methods.brief import Brief
 from aupair_dspy.moves import Afresh, Move, Pair, Resample, shorten
 from aupair_dspy.plan import Plan
 from aupair_dspy.runner import Job, Trial
 from aupair_dspy.selection import RESAMPLE, Arm, Cell, Choice, Option, Position, Race, Table, delivered
+from aupair_dspy.selection.proof import PROMISING, PROVEN
 from aupair_dspy.summary import Step, Summary
 
 SET_SIZES = (2, 4, 8)
 """Sizes of the complementary sets that are tried."""
-_SETS_WEIGHT = 0.25
+_BEFORE_SETS = 4
+_SETS_WEIGHT = 0.15
 _FEWEST_PROBLEMS = 12
 
 NO_HELP = "No example did clearly better than resampling, so the portfolio is best-of-n."
@@ -33,7 +37,7 @@ class Lineup:
     def __init__(self, brief: Brief) -> None:
         self.brief, self.runner, self.problems = brief, brief.mine.runner, brief.validation
         self.moves: list[Move] = [Resample()]
-        self._offered = {Resample().id}
+        self._offered = {Resample().id: RESAMPLE}
         self._given: dict[int, Trial] = {}
         self._openings: dict[tuple[Arm, int], Trial] = {}
         self._fits = Counter[int]()
@@ -42,41 +46,38 @@ class Lineup:
         self._size = 0
         self._finished = True
 
-    def offer(self, move: Move, kind: str) -> None:
-        """Put a move on offer. Moves of one `kind` are expected to do about equally well."""
+    def offer(self, move: Move, kind: str) -> int:
+        """Put a move on offer, and return its number. Moves of one `kind` are expected to do about equally well."""
         if move.id not in self._offered:
-            self._offered.add(move.id)
+            self._offered[move.id] = len(self.moves)
             self.moves.append(move)
-            self.table.options.append(Option(kind, move.fixed[0].id if len(move.fixed) == 1 else move.id, move.repairs))
+            source = move.fixed[0].id if len(move.fixed) == 1 else move.id
+            option = Option(kind, source, move.repairs, move.size)
+            # The quirks of several examples average out, as do those of examples that change with the problem.
+            self.table.options.append(replace(option, individuality=1 / len(move.fixed)) if move.fixed else option)
+        return self._offered[move.id]
 
     def choose(self) -> Plan:
         """Spend what the runner's plan has left, and return the portfolio.
 
-        After the first few positions, their examples are tried together as the first attempt. If such a set wins, the
-        later positions are chosen again, since they must now complement it.
+        After the first few positions, complementary examples are tried together as the first attempt. If such a set
+        wins, the later positions are chosen again, since they must now complement it.
         """
         n, self._finished = self.brief.n, True
         self._take_problems()
-        choices = [self._race_for([], n, self._weights(0, n, sets=True), self.table.first)]
+        choices = [self._fill([], n, _SETS_WEIGHT)]
         futile = n > 1 and self._attempts_are_futile()
         n = 1 if futile else n
-        while len(choices) < max(3, min(n, 4)):
-            choices.append(self._race_for(choices, n, self._weights(len(choices), n, sets=True)))
-        if self._race.proven:
-            self._offer_sets(choices)
-        opening = self._race_for([], n, self._weights(len(choices), n, sets=None), choices[0].arm, finalists=True)
-        choices = choices[:n] if opening.arm == choices[0].arm else [opening]
-        while len(choices) < n and self._race.proven:
-            choices.append(self._race_for(choices, n, self._weights(len(choices), n, sets=False)))
+        while len(choices) < min(n, _BEFORE_SETS):
+            choices.append(self._fill(choices, n, _SETS_WEIGHT))
+        opening = self._try_sets(choices, n) if self._race.proof.lead >= PROMISING else choices[0]
+        if opening.arm != choices[0].arm:
+            choices = [opening]
+        while len(choices) < n and self._race.proof.lead >= PROMISING:
+            choices.append(self._fill(choices, n, 0.0))
+        if self._race.proof.lead < PROVEN:
+            return Plan([Resample()] * n, n, summary=self._summary([], NO_AGREEMENT if futile else NO_HELP))
         return self._plan([choice.arm for choice in choices], n, opening, futile)
-
-    def _weights(self, place: int, n: int, *, sets: bool | None) -> float:
-        """Return a race's part of what is left. Early positions matter most, and their cells serve later ones too."""
-        depth = max(n, 3) if sets else n
-        later = sum((t + 2) ** -0.5 for t in range(place, depth))
-        if sets is None:  # If a set wins, every later position has to be measured again.
-            return _SETS_WEIGHT / (_SETS_WEIGHT + later) if n == 1 or later else 0.5
-        return float((place + 2) ** -0.5 / (later + (2 * _SETS_WEIGHT if n <= 4 else _SETS_WEIGHT) * sets))
 
     def _take_problems(self) -> None:
         """Use as many problems as leaves about half of the calls for racing, once each pick has met them all."""
@@ -93,28 +94,48 @@ class Lineup:
             if (trial := self.brief.mine.plain.get(problem.id)) is not None:
                 self._keep(Arm(RESAMPLE), place, trial)
 
-    def _race_for(
-        self, before: Sequence[Choice], n: int, part: float, incumbent: Arm | None = None, *, finalists: bool = False
-    ) -> Choice:
+    def _fill(self, before: Sequence[Choice], n: int, kept: float) -> Choice:
+        """Choose the next position, keeping back the weight `kept` of the budget for the sets."""
         picked = [choice.arm for choice in before]
-        repairs = len(picked) < n and (bool(picked) or len(self._given) == self._size)
-        arms = self.table.candidates(picked, repairs=repairs)
-        if finalists:
-            arms = [
-                a
-                for a in arms
-                if a in (arms[0], incumbent)
-                or self.table.options[a.move].kind == "complementary"
-                or any(a in column for column in self.table.columns[: self._size])
-            ]
+        arms = self.table.candidates(picked, repairs=bool(picked) or len(self._given) == self._size)
+        part = _weight(len(picked), len(picked) + 1) / (_weight(len(picked), n) + kept)
+        return self._run(picked, arms, n, part)
+
+    def _run(self, picked: Sequence[Arm], arms: Sequence[Arm], n: int, part: float) -> Choice:
         position = Position(self.table, picked, arms, self._size, n - len(picked))
-        choice = self._race.choose(position, self.runner.share(part), incumbent)
+        choice = self._race.choose(position, self.runner.share(part), None if picked else self.table.first)
         if not picked:
             self.table.open_with(choice.arm)
         self._finished &= choice.finished
-        score = fmean(delivered(self.table.attempts(p, [*picked, choice.arm][:n])) for p in range(self._size))
+        score = fmean(delivered(self.table.attempts(problem, [*picked, choice.arm])) for problem in range(self._size))
         self.runner.progress.facts["validation score"] = f"{score:.0%}"
         return choice
+
+    def _try_sets(self, choices: Sequence[Choice], n: int) -> Choice:
+        """Race complementary sets for the first position, against the arm that holds it."""
+        first, picked = self.moves[choices[0].arm.move], [choice.arm for choice in choices]
+        verdicts = ([cell.verdict for cell in self.table.attempts(p, picked)] for p in range(self._size))
+        waiting = sum(not settled(found, n - len(picked)) for found in verdicts)
+        part = _SETS_WEIGHT / (_SETS_WEIGHT + _weight(len(picked), n) * min(1.0, 4 * waiting / self._size))
+        # The picks show which examples complement each other, unless they are few or follow a move of another sort.
+        scouting = len(choices) < 3 or first.size != len(first.fixed) or first.size > 1
+        guides = self._scout(part / 2) if scouting else choices
+        part /= 2 - part if scouting else 1
+        arms = [Arm(RESAMPLE), picked[0], guides[0].arm, *map(Arm, self._offer_sets(guides))]
+        # Should a set win, half of what is left goes to measuring the later positions again.
+        return self._run([], list(dict.fromkeys(arms)), n, part if n == 1 else min(part, 0.5))
+
+    def _scout(self, part: float) -> list[Choice]:
+        """Find single examples that solve different problems, whatever the verifier would make of them."""
+        left, found = self.runner.share(part), list[Choice]()
+        size = min(self._size, max(_FEWEST_PROBLEMS, left() // 8))
+        while not found or (found[-1].arm.move != RESAMPLE and len(found) < max(SET_SIZES) and left() > 0):
+            picked = [choice.arm for choice in found]
+            arms = self.table.candidates(picked, repairs=False)
+            singles = [arm for arm in arms if len(self.moves[arm.move].fixed) == 1 and not arm.take]
+            share = self.runner.share(left() / 3 / max(1, self.runner.share()()))
+            found.append(self._race.choose(Position(self.table, picked, [arms[0], *singles], size, 0), share))
+        return found
 
     def _measure(self, cells: Sequence[tuple[Arm, int]]) -> int:
         jobs = {}
@@ -149,26 +170,28 @@ class Lineup:
                 telling += one.score != other.score or one.vote == other.vote
         return compared >= _FEWEST_PROBLEMS and telling < 0.02 * compared
 
-    def _offer_sets(self, choices: Sequence[Choice]) -> None:
+    def _offer_sets(self, choices: Sequence[Choice]) -> list[int]:
         """Offer the picks' examples together, topped up with the runners-up of the positions in turn."""
         rankings = [[choice.arm, *choice.ranking] for choice in choices]
         singles = [[m.fixed[0] for arm in arms if len((m := self.moves[arm.move]).fixed) == 1] for arms in rankings]
         firsts = [found[0] for found in singles if found]
         rest = [pair for row in itertools.zip_longest(*singles[::-1]) for pair in row if pair]
         pairs: list[Pair] = list({pair.key: pair for pair in firsts + rest}.values())
-        for size in SET_SIZES:
-            if len(pairs) >= size:
-                self.offer(Afresh(tuple(pairs[:size])), "complementary")
+        return [
+            self.offer(Afresh(tuple(pairs[:size])), f"complementary {size}") for size in SET_SIZES if pairs[size - 1 :]
+        ]
 
     def _plan(self, picked: Sequence[Arm], n: int, opening: Choice, futile: bool) -> Plan:
         moves = [self.moves[arm.move] for arm in picked]
         helped = any(arm.move != RESAMPLE for arm in picked)
         fixed = [self.moves[arm.move] for arm in opening.ranking if arm in opening.earned]
         few_shot = next((list(move.fixed) for move in fixed if move.fixed and not move.repairs), [])
+        note = NO_AGREEMENT if futile else None if helped else NO_HELP
+        return Plan(moves + [Resample()] * (n - len(moves)), n, few_shot=few_shot, summary=self._summary(picked, note))
+
+    def _summary(self, picked: Sequence[Arm], note: str | None) -> Summary:
         self._record(picked)
-        notes = (NO_AGREEMENT,) if futile else () if helped else (NO_HELP,)
-        summary = Summary(self._steps(picked), self._size, notes, capped=not self._finished)
-        return Plan(moves + [Resample()] * (n - len(moves)), n, few_shot=few_shot, summary=summary)
+        return Summary(self._steps(picked), self._size, (note,) if note else (), capped=not self._finished)
 
     def _steps(self, picked: Sequence[Arm]) -> tuple[Step, ...]:
         scores = [
@@ -177,8 +200,8 @@ class Lineup:
         ]
         steps = []
         for arm, (before, after) in zip(picked, itertools.pairwise(scores), strict=True):
-            settled = [shorten(self.problems[p].text) for p in range(self._size) if before[p] < 1 == after[p]]
-            steps.append(Step(str(self.moves[arm.move]), fmean(after) - fmean(before), tuple(settled), fmean(after)))
+            newly = [shorten(self.problems[p].text) for p in range(self._size) if before[p] < 1 == after[p]]
+            steps.append(Step(str(self.moves[arm.move]), fmean(after) - fmean(before), tuple(newly), fmean(after)))
         return tuple(steps)
 
     def _record(self, picked: Sequence[Arm]) -> None:
@@ -189,6 +212,11 @@ class Lineup:
         self.brief.record_matrix(
             [self.moves[arm.move] for arm in arms], self.problems[: self._size], cells, len(picked)
         )
+
+
+def _weight(start: int, stop: int) -> float:
+    """Return these positions' claim on the budget. Early ones matter most, and their cells serve later ones too."""
+    return sum(1 / math.sqrt(place + 2) for place in range(start, stop))
 
 
 def _cell(trial: Trial) -> Cell:

@@ -48,7 +48,7 @@ class Paper:
         if any(problem.guess is None for problem in brief.validation):
             moves.insert(0, Resample())
         summary = Summary(tuple(step for _, step in picks), len(problems), capped=not whole)
-        return Plan(moves, min(brief.n, len(moves)), summary=summary)
+        return Plan(moves, min(brief.n, len(moves)), few_shot=[picks[0][0]], summary=summary)
 
     def _mine(self) -> None:
         mine, left = self.mine, self.runner.share(MINING_SHARE)

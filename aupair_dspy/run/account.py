@@ -67,7 +67,6 @@ class Account:
         window: How many requests may be in flight. It halves under rate limits and grows with answers.
         closed: Once set, no request is admitted.
         failures: Requests that have failed since the last answer.
-        refuse_temperature: Models that have turned down a request for its temperature.
     """
 
     max_calls: float = math.inf
@@ -87,7 +86,6 @@ class Account:
         self.replies = {record["key"]: record for record in ended.values() if "reply" in record}
         self.answered = bool(self.replies)
         self.failures = 0
-        self.refuse_temperature: set[str] = set()
         self._last: int = max(sent, default=0)
         self._in_flight: dict[int, float] = {}
         self._slowed_at = 0

@@ -23,6 +23,7 @@ from dspy._vendor.lm15.serde import request_to_dict, response_from_dict, respons
 from dspy.clients.requests import build_request
 
 from aupair_dspy.plain import digest
+from aupair_dspy.run import faults
 from aupair_dspy.run.account import Account, CappedError, Usage
 from aupair_dspy.run.fingerprint import endpoint
 from aupair_dspy.run.prices import FRAMING_TOKENS, Prices, bounded_tariff
@@ -34,6 +35,7 @@ LONGEST_PAUSE = 60.0
 OUTAGE = 8
 """Failures in a row that make reaching the cap an outage rather than the end of the budget."""
 _POLL = 0.005
+_refuse_temperature: set[tuple[str, str]] = set()
 
 
 @dataclass
@@ -143,10 +145,9 @@ def _noting_failure() -> Iterator[Tab]:
     tab: Tab = dspy.settings.get("aupair_tab") or Tab(Account())
     try:
         yield tab
-    except dspy.ContextWindowExceededError:
-        raise
     except Exception as error:
-        tab.failure = error
+        if not faults.is_about_the_prompt(error):
+            tab.failure = error
         raise
 
 
@@ -156,9 +157,10 @@ class _Call:
     def __init__(self, lm: _Gate, tab: Tab, prompt: Any, options: dict[str, Any]) -> None:
         self.lm, self.prompt = lm, options.pop("request", prompt)
         self.tab, self.account = tab, tab.account
+        self.server = (lm.model, endpoint(lm, options))
         # DSPy's cache key leaves out the endpoint, so two servers with one model name would share answers.
         rollout = options.get("rollout_id", lm.kwargs.get("rollout_id"))
-        self.options = {**options, "rollout_id": digest(endpoint(lm, options), lm.draw, rollout)}
+        self.options = {**options, "rollout_id": digest(self.server, lm.draw, rollout)}
         self.disable_history, self.tracker = dspy.settings.disable_history, dspy.settings.usage_tracker
         self.result: Any = None
         self.entry: dict[str, Any] = {}
@@ -215,21 +217,17 @@ class _Call:
     @contextmanager
     def sending(self) -> Iterator[None]:
         """Surround one try at the admitted request. An error worth another try is swallowed."""
-        if self.lm.model in self.account.refuse_temperature and self._temperature is not None:
-            self.prompt = replace(self.prompt, config=replace(self.prompt.config, temperature=None))
+        if self.server in _refuse_temperature and self._temperature not in (None, self.lm.kwargs.get("temperature")):
+            self.prompt = replace(
+                self.prompt, config=replace(self.prompt.config, temperature=self.lm.kwargs.get("temperature"))
+            )
         try:
             with dspy.context(aupair_call=self, usage_tracker=self, disable_history=False):
                 yield
         except BaseException as error:
-            refused = 400 <= (getattr(error, "status", None) or 0) < 500 and not isinstance(error, dspy.LMTimeoutError)
-            self.account.fail(
-                self.number,
-                error,
-                unsure=not (refused or isinstance(error, dspy.LMServerError | dspy.LMRateLimitError)),
-                rate_limited=isinstance(error, dspy.LMRateLimitError),
-            )
-            overflowed = isinstance(error, dspy.ContextWindowExceededError)
-            self.tab.usages.append(Usage(calls=1, asked=int(overflowed)))
+            unsure, rate_limited = faults.may_be_billed(error), faults.is_rate_limit(error)
+            self.account.fail(self.number, error, unsure=unsure, rate_limited=rate_limited)
+            self.tab.usages.append(Usage(calls=1, asked=int(faults.is_about_the_prompt(error))))
             if not isinstance(error, Exception) or not self._worth_retrying(error):
                 raise
         else:
@@ -241,14 +239,10 @@ class _Call:
 
     def _worth_retrying(self, error: Exception) -> bool:
         self.error = error
-        if (
-            isinstance(error, dspy.LMInvalidRequestError | dspy.LMUnsupportedFeatureError)
-            and "temperature" in str(error).lower()
-            and self._temperature not in (None, self.lm.kwargs.get("temperature"))
-        ):
-            self.account.refuse_temperature.add(self.lm.model)
+        if faults.is_about_temperature(error) and self._temperature not in (None, self.lm.kwargs.get("temperature")):
+            _refuse_temperature.add(self.server)
             return True
-        if not is_transient(error) or self.retries >= max(self.lm.allowed_retries, self.account.retries):
+        if not faults.is_transient(error) or self.retries >= max(self.lm.allowed_retries, self.account.retries):
             return False
         asked = getattr(error, "retry_after", None) or 0.0
         jitter = random.uniform(0.5, 1.0) * min(0.25 * 2**self.retries, LONGEST_PAUSE)
@@ -280,10 +274,3 @@ class _Call:
         self.account.answer(
             self.number, self.tab.phase, cost=cost, cached=self.cached, key=self.key, reply=reply, usage=vars(usage)
         )
-
-
-def is_transient(error: BaseException) -> bool:
-    """Whether a provider's error may pass. A body that cannot be read is such an error, though DSPy gives up on it."""
-    if isinstance(error, dspy.LMError):
-        return dspy.is_retryable_lm_error(error) or type(error) in (dspy.LMProviderError, dspy.LMUnexpectedError)
-    return False

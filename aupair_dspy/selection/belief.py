@@ -74,17 +74,18 @@ class Belief:
     _shared: np.ndarray
 
     @classmethod
-    def of(cls, evidence: Evidence, features: np.ndarray) -> Belief:
-        """Fit strengths to the evidence, with one row of `features` for each arm."""
+    def of(cls, evidence: Evidence, features: np.ndarray, individuality: np.ndarray) -> Belief:
+        """Fit strengths to the evidence, given each arm's row of `features` and its share of the usual scatter."""
         surplus, information = evidence.surplus, evidence.information
         fits = []
-        for scatter in _SCATTERS:
+        for scale in _SCATTERS:
+            scatter = scale * individuality
             damping = 1 + scatter * information
             precision = features.T @ (features * (information / damping)[:, None]) + np.eye(features.shape[1])
             pull = features.T @ (surplus / damping)
             slopes = np.linalg.solve(precision, pull)
             fit = (scatter * surplus**2 / damping - np.log(damping)).sum() + pull @ slopes
-            fit -= np.linalg.slogdet(precision)[1] + np.log(scatter / _USUAL_SCATTER) ** 2
+            fit -= np.linalg.slogdet(precision)[1] + np.log(scale / _USUAL_SCATTER) ** 2
             fits.append((fit, scatter, damping, slopes, precision))
         _, scatter, damping, slopes, precision = max(fits, key=lambda found: found[0])
         mean = (features @ slopes + scatter * surplus) / damping

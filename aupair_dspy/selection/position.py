@@ -15,6 +15,7 @@ from aupair_dspy.selection.table import Arm, Cell, Table, delivered
 
 _LOOKAHEAD = 2
 _FUTURES = 6
+_KIND_SPREAD = 0.7
 
 
 class Position:
@@ -28,10 +29,14 @@ class Position:
 
     Attributes:
         open: The problems on which this attempt would be made.
+        examples: How many examples each arm shows.
     """
 
     def __init__(self, table: Table, picked: Sequence[Arm], arms: Sequence[Arm], size: int, remaining: int) -> None:
         self.table, self.arms, self._remaining = table, list(arms), remaining
+        self.examples = np.array([table.options[arm.move].examples for arm in arms])
+        self._kinds = np.unique([table.options[arm.move].kind for arm in arms], return_inverse=True)[1]
+        self._individuality = np.array([table.options[arm.move].individuality for arm in arms])
         self._row = {arm: row for row, arm in enumerate(arms)}
         self._before = [table.attempts(problem, picked) for problem in range(size)]
         self.open = [problem for problem, cells in enumerate(self._before) if self._is_open(cells, bool(picked))]
@@ -47,12 +52,26 @@ class Position:
         gains = np.array([gain for block in blocks for gain in block[1]], dtype=float)
         columns = np.repeat(np.arange(len(blocks)), [len(block[0]) for block in blocks]).astype(int)
         self.evidence = Evidence.of(rows, columns, gains, (len(self.arms), len(self.open)))
-        self.belief = Belief.of(self.evidence, self._features)
+        self.belief = Belief.of(self.evidence, self._features, self._individuality)
         self.unmeasured = len(self.open) - np.bincount(rows, minlength=len(self.arms))
 
     def worth(self, strength: float) -> float:
         """Turn a difference in strength into one in mean delivered score."""
         return float(strength * self.evidence.unit * self.evidence.variances.sum() / len(self._before))
+
+    def gains(self, problem: int) -> dict[Arm, float]:
+        """Return what each arm that has met an open problem gained there."""
+        return {self.arms[row]: gain for row, gain in zip(*self._gains[problem], strict=True)}
+
+    def headroom(self, row: int) -> float:
+        """Return the most that any arm could add over this one, which is what it has not yet been seen to solve."""
+        cells = (self.table.columns[problem].get(self.arms[row]) for problem in self.open)
+        return sum(1 - cell.score if cell else 1 for cell in cells) / len(self._before)
+
+    def neglected(self, rows: Sequence[int], least: int) -> list[int]:
+        """Return the first of `rows` in each kind that has fewer than `least` cells."""
+        measured = np.bincount(self._kinds, len(self.open) - self.unmeasured)
+        return list({self._kinds[row]: row for row in reversed(rows) if measured[self._kinds[row]] < least}.values())
 
     def _is_open(self, cells: Sequence[Cell], follows: bool) -> bool:
         if not cells:
@@ -71,10 +90,14 @@ class Position:
         # A vote that nobody shares is no vote. Without it most cells are alike, and each kind is worked out once.
         votes = Counter(cell.verdict.vote for cell in before + cells)
         cells = [c if c.verdict.vote is None or votes[c.verdict.vote] > 1 else _unvoted(c) for c in cells]
-        # Under voting an attempt may only pay once later ones agree with it. So half of the weight goes to the result
-        # after two more attempts, for which other arms' answers to this problem stand in.
+        # Under voting an attempt may only pay once later ones agree with it, and a false accept only costs what later
+        # ones would have got. So half of the weight goes to the result after two more attempts, for which other arms'
+        # answers to this problem stand in.
+        matters = any(votes[vote] > 1 for vote in votes if vote) or any(
+            c.verdict.accepted and c.score < 1 for c in cells
+        )
         ahead, draw = min(_LOOKAHEAD, self._remaining - 1), random.Random(problem)
-        futures = [draw.choices(cells, k=ahead) for _ in range(_FUTURES)] if cells and ahead else [[]]
+        futures = [draw.choices(cells, k=ahead) for _ in range(_FUTURES)] if cells and ahead and matters else [[]]
 
         def value(attempts: list[Cell]) -> float:
             return (delivered(attempts) + sum(delivered(attempts + future) for future in futures) / len(futures)) / 2
@@ -101,9 +124,8 @@ class Position:
         past = Evidence.of(rows.astype(int), columns.astype(int), scores, (len(sources), size), elsewhere)
         record = past.surplus / (past.information + 1.5)
         chosen = [options[arm.move] for arm in self.arms]
-        kinds = np.array([option.kind for option in chosen])
         repeats = [arm.take > 0 and option.kind != "resample" for arm, option in zip(self.arms, chosen, strict=True)]
-        by_kind = kinds[:, None] == np.unique(kinds)
+        by_kind = _KIND_SPREAD * (self._kinds[:, None] == np.unique(self._kinds))
         return np.column_stack([by_kind, repeats, record[[sources[option.source] for option in chosen]]])
 
 

@@ -35,11 +35,15 @@ class Option:
         kind: Moves of one kind are expected to do about equally well.
         source: Equal for moves that show the same example, which are expected to help on the same problems.
         repairs: Whether it works on the first attempt, so cannot be the first itself.
+        examples: How many examples it shows, each of which is paid for on every call.
+        individuality: How much it may differ from others of its kind, where a move with one fixed example has 1.
     """
 
     kind: str
     source: str
     repairs: bool = False
+    examples: int = 0
+    individuality: float = 0.1
 
 
 class Table:
