@@ -1,6 +1,6 @@
 """Puts seeded bugs into a real project, and measures `repair` on them.
 
-    python tests/code/repair_benchmark.py REPO FILE TESTS [--python PATH] [--bugs N] [-n N] [--local]
+    python tests/code/repair_benchmark.py REPO FILE TESTS PYTHON [--bugs N] [-n N] [--local]
 
 The project is changed while this runs, so use an unpacked source distribution. The scripted model knows the right
 function, and answers with it only if the prompt shows the broken line. Its figures are those of everything but a model.
@@ -44,6 +44,13 @@ def bugs(text):
         yield part.title, textwrap.dedent(source.text(part)), line, broken
 
 
+def plain_run(options):
+    """Return the seconds that one run of the whole suite takes without AuPair, on the broken project."""
+    start = time.monotonic()
+    subprocess.run([options.python, "-B", "-m", "pytest", "-q"], cwd=options.repo, capture_output=True)
+    return time.monotonic() - start
+
+
 def measure(options, text, title, right, line):
     def reply(call):
         return tagged(call, code=right if line in call.turns[-1] else "pass")
@@ -56,12 +63,14 @@ def measure(options, text, title, right, line):
     with dspy.context(lm=lm):
         result = repair(options.file, options.tests, repo=options.repo, python=options.python, n=options.n)
     seconds, prompt = time.monotonic() - start, lm.history[0]["messages"][-1]["content"]
+    plain = plain_run(options)
     if result.patch:
         subprocess.run(["git", "apply"], input=result.patch.diff, cwd=options.repo, check=True)
     restored = (options.repo / options.file).read_text() == text
     print(
-        f"{title}: shown={line in prompt} first={f'likely in `{title}`' in prompt} fixed={bool(result.patch)} "
-        f"restored={restored} prompt={len(prompt)} calls={result.outcome.calls} seconds={seconds:.1f}",
+        f"{title}: shown={line in prompt} first={f'first to `{title}`' in prompt} fixed={bool(result.patch)} "
+        f"restored={restored} prompt={len(prompt)} calls={result.outcome.calls} seconds={seconds:.1f} "
+        f"plain_runs={seconds / plain:.1f}",
         "" if result.patch else [one.verdict.feedback[:60] for one in result.outcome.attempts],
         flush=True,
     )
@@ -72,7 +81,7 @@ def main():
     parser.add_argument("repo", type=Path)
     parser.add_argument("file")
     parser.add_argument("tests")
-    parser.add_argument("--python")
+    parser.add_argument("python", type=lambda path: Path(path).absolute())
     parser.add_argument("--bugs", type=int, default=5)
     parser.add_argument("-n", type=int, default=1)
     parser.add_argument("--local", action="store_true", help="Use the embedded model.")

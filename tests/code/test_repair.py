@@ -259,6 +259,7 @@ def test_any_command_serves_by_its_status_and_edits_are_noticed(tmp_path):
         ({"tests": "tests/test_cart.py::test_typo"}, SetupError, "No tests ran"),
         ({"tests": "tests/none.py"}, DataError, "There is no"),
         ({"file": "shop/unused.py", "tests": "tests/test_cart.py::test_total"}, DataError, "never run it"),
+        ({"file": "shop/user.py", "tests": "tests/test_user.py"}, DataError, "ZeroDivisionError"),
         ({"file": "tests/test_cart.py"}, DataError, "may not edit"),
         ({"file": "pyproject.toml"}, DataError, "not a Python file"),
         ({"file": "shop/link.py"}, DataError, "outside the project"),
@@ -271,6 +272,7 @@ def test_any_command_serves_by_its_status_and_edits_are_noticed(tmp_path):
 )
 def test_what_cannot_be_repaired_is_refused_before_any_call(tmp_path, options, error, words):
     more = {"tests/test_lacking.py": "import shop.cart, absent", "shop/unused.py": "def f(): pass", "../out.py": ""}
+    more |= {"tests/test_user.py": "import shop.user", "shop/user.py": "import shop.bad", "shop/bad.py": "1 / 0"}
     root = shop(tmp_path / "p", more)
     (root / "shop/link.py").symlink_to(tmp_path / "out.py")
     options = {"file": "shop/cart.py", "tests": "tests/test_cart.py"} | options

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import ast
-import contextvars
 import logging
 import re
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
@@ -66,14 +64,16 @@ class Bug:
         logger.info("Running the tests with %s", project.python.executable)
         self.before = project.run(file, content, tests)
         self._require_failures()
-        with ThreadPoolExecutor(1) as pool:
-            suite = pool.submit(contextvars.copy_context().run, project.run, file, content, None)
-            traced = project.run(file, content, tests, trace=True)
-            self.suite = suite.result()
+        traced = project.run(file, content, tests, trace=True)
         self.failing = self._related(traced)
+        self._late = [name for name, check in self.failing.items() if "TookTooLong" in check.text]
+        if self._late:
+            logger.warning("%s is taken to hang. If it is only slow, raise the timeout.", short(self._late[0]))
         self.unrelated = [name for name in self.before.having("failed") if name not in self.failing]
-        self._require_suite()
         self.shown = locate.choose(self.source, file, self.failing, traced, function)
+        logger.info("Running the whole suite, to learn what passes now")
+        self.suite = self._run_suite(content)
+        self._require_suite()
         self.problem = locate.describe(self.source, file, self.shown, self.failing)
         logger.info(
             "Tests to fix: %d. Tests to keep passing: %d. Showing the model: %s",
@@ -117,10 +117,10 @@ class Bug:
         broken, edited = _broken(self.before, after), after.edited - self.before.edited
         if not (still or broken or edited):
             logger.info("A fix passes the tests. Running the whole suite")
-            suite = self.project.run(self.file, content, None, fixed=True)
+            suite = self._run_suite(content)
             broken, edited = _broken(self.suite, suite), suite.edited - self.suite.edited
             if broken:  # A test that fails now and then is not the fix's doing.
-                again = self._runs.get("again", self.project.run, self.file, self.content, None)
+                again = self._runs.get("again", self._run_suite, self.content)
                 broken = {name: check for name, check in broken.items() if name in again.having("passed")}
         if edited:
             return Trial(Verdict(0.0, f"The fix writes to {min(edited)}. Leave the tests alone."))
@@ -130,6 +130,12 @@ class Bug:
             report += f" {_account(*faults[0])}"
         left = tuple(name for name in self.unrelated if after.checks.get(name, NOT_RUN).outcome != "passed")
         return Trial(Verdict(mended / (len(wanted) + len(broken)), report, accepted=not faults), content, left)
+
+    def _run_suite(self, content: bytes) -> Run:
+        """Run every test. A slow one has to finish to guard a fix, so it is waited for unless the bug is a hang."""
+        return self.project.run(
+            self.file, content, None, fixed=content != self.content, patience=1 if self._late else 6
+        )
 
     def _wanted(self, after: Run) -> dict[str, Check]:
         """Return how the tests that have to pass went: the failing ones, and those that could not run before."""
@@ -171,24 +177,33 @@ class Bug:
         failed = {name: self.before.checks[name] for name in self.before.having("failed")}
         own = [part for part in self.source.parts if not part.owners and not isinstance(part.node, IMPORTS)]
         names = {PurePosixPath(self.file).stem, *(name for part in own for name in part.names)}
-        sure, possible = {}, {}
+        loaded = any(traced.lines.values()) or traced.result.status < 0  # A crash takes the trace with it.
+        sure: dict[str, Check] = {}
+        possible: dict[str, Check] = {}
         for name, check in failed.items():
-            if REFUSED.search(check.text):
+            if REFUSED.search(check.text) or self._only_imports_fault(check.text):
                 continue
             if traced.lines[name] or locate.frames(self.file, check.text):
                 sure[name] = check
-            elif ABSENT.search(check.text):
-                continue
-            elif names & locate.words_of({name: check}):
-                sure[name] = check
-            elif any(traced.lines.values()) or traced.result.status < 0:
-                possible[name] = check
+            elif loaded and not ABSENT.search(check.text):
+                (sure if names & locate.words_of({name: check}) else possible)[name] = check
         if not (sure or possible):
             raise DataError(
-                f"No test fails because of {self.file}: they never run it, or they lack a package, the network or an "
-                f"ignored file. Check the file, the tests and the interpreter. {_account(*next(iter(failed.items())))}"
+                f"No test fails because of {self.file}: they never run it, another module fails to load, or they lack a "
+                "package, the network or an ignored file. Check the file, the tests and the interpreter.\n"
+                f"{_account(*next(iter(failed.items())))}"
             )
         return sure or possible
+
+    def _only_imports_fault(self, text: str) -> bool:
+        """Tell a traceback that passes through an import of the file, to another module that cannot be loaded."""
+        ours, last = (
+            locate.frames(self.file, text)[-1:],
+            re.findall(r'(?m)^(?:\S+\.py:\d+: in|.*File ".*", line).*', text)[-1:],
+        )
+        imports = [range(part.start + 1, part.end + 1) for part in self.source.parts if isinstance(part.node, IMPORTS)]
+        passing = any(line in lines for line in ours for lines in imports)
+        return passing and not locate.frames(self.file, "".join(last)) and "circular import" not in text
 
 
 def _source(file: str, content: bytes) -> Source:

@@ -68,7 +68,7 @@ def describe(source: Source, file: str, shown: Sequence[Part], failing: Mapping[
         if isinstance(part.node, ast.ClassDef) and part.end != part.node.end_lineno:
             code = code if any(part in one.owners for one in parts) else code.rstrip() + " ...\n"
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
-    likely = f" It is most likely in `{shown[0].title}`." if shown and shown[0].names else ""
+    likely = f" The failures point first to `{shown[0].title}`." if shown and shown[0].names else ""
     return (
         f"Fix the bug in the Python file {file}.{likely} These are the relevant parts of the file:\n\n"
         f"{fence}python\n{code}{fence}\n\n{failures(failing)}\n\n"

@@ -88,7 +88,14 @@ class Project:
                 self.moves.append((str(source), f"sources/{number}"))
 
     def run(
-        self, file: str, content: bytes, tests: Sequence[str] | None, *, trace: bool = False, fixed: bool = False
+        self,
+        file: str,
+        content: bytes,
+        tests: Sequence[str] | None,
+        *,
+        trace: bool = False,
+        fixed: bool = False,
+        patience: int = 1,
     ) -> Run:
         """Run some tests, or with `None` all of them, with `content` in `file`.
 
@@ -96,6 +103,7 @@ class Project:
             trace: Whether to note the lines of `file` that each test runs.
             fixed: Whether `content` is a fix. Tests then get twice the time, so that one near the limit does not fail
                 by chance, and the first that passes it ends the run.
+            patience: Multiplies the time for one test.
         """
         command = self._command(tests)
         spec = {
@@ -106,7 +114,7 @@ class Project:
             "unittest": not any("pytest" in word for word in command[1:3]),
             "trace": trace,
             "hurry": fixed,
-            "timeout": self.limits.seconds * (1 + fixed),
+            "timeout": self.limits.seconds * (1 + fixed) * patience,
             "test_files": self.test_files,
             "programs": self.copy.programs,
             "links": self.copy.links,
