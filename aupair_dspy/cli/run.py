@@ -112,7 +112,7 @@ def _answer_one(saved: SavedRun, problem: dspy.Example, as_json: bool, limits: d
     show(*(text if len(answer) == 1 else f"{name}: {text}" for name, text in answer.items()))
     standing = "Accepted" if found["accepted"] else f"Not verified; {found['agreement']:.0%} of attempts agreed"
     cost = "" if found["cost"] is None else f", ${found['cost']:.4f}"
-    say(f"aupair: {standing} ({found['attempts']} attempts, {found['calls']} calls{cost}). {found['feedback']}".strip())
+    say(f"aupair: {standing} (attempts {found['attempts']}, calls {found['calls']}{cost}). {found['feedback']}".strip())
 
 
 def _answer_file(

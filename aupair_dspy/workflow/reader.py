@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import dspy
@@ -54,24 +54,32 @@ class Reader:
 
     def problems(self, source: Source, *, split: str | None = None, encoding: str = "utf-8") -> list[dspy.Example]:
         """Return problems to answer. Their other columns, such as an id, are kept but are not inputs."""
-        return self._load(source, None, None, split=split, encoding=encoding)
+        found = self._load(source, None, None, split=split, encoding=encoding)
+        refuse([f"Problem {number}: {fault}" for number, row in enumerate(found, 1) for fault in self._blanks(row)])
+        return found
 
     def problem(self, text: str | None, inputs: Mapping[str, Any]) -> dspy.Example:
         """Return one problem, from the text of its first input and the other inputs by name."""
         row = dict(inputs) if text is None else {self.inputs[0]: text, **inputs}
         if strays := [name for name in row if name not in self.inputs]:
             raise DataError(f"There is no input {strays[0]!r}. The inputs are: {', '.join(self.inputs)}.")
-        if missing := [name for name in self._needed if not as_text(row.get(name, "")).strip()]:
-            raise DataError(f"The input {missing[0]!r} is missing or empty. Give it.")
+        if blanks := self._blanks(row):
+            raise DataError(blanks[0])
         return self.problems([row])[0]
 
     def shown(self, problem: dspy.Example) -> dict[str, Any]:
         """Return a problem's columns without passwords."""
         return self._profile.with_places(dict(problem), self._profile.hide)
 
+    def _blanks(self, row: Mapping[str, Any] | dspy.Example) -> list[str]:
+        blank = [name for name in self._needed if row.get(name) is None or not as_text(row[name]).strip()]
+        return [f"The input {name!r} is missing or empty. Give it." for name in blank]
+
     def _load(
         self, source: Source, labels: Sequence[str] | None, optional_labels: Sequence[str] | None, **how: Any
     ) -> list[dspy.Example]:
+        """Load examples, or with `optional_labels=None` problems, of which only the inputs are interpreted."""
+
         def wanted(name: str) -> bool:
             return optional_labels is not None or name in self.inputs
 
@@ -95,7 +103,7 @@ class Reader:
         refuse(faults)
         return found
 
-    def _settle(self, example: dspy.Example, number: int, wanted: Any) -> list[str]:
+    def _settle(self, example: dspy.Example, number: int, wanted: Callable[[str], bool]) -> list[str]:
         """Give an example's values their types and its paths their root, and return what is wrong with them."""
         faults = []
         for name, value in self._profile.with_places(dict(example.inputs()), self._profile.locate).items():

@@ -232,6 +232,8 @@ def test_a_run_that_cannot_be_used_says_why(desk, saved):
     desk.fails("run", "runs/shop", "questions.csv", saying="with --file", status=2)
     desk.fails("run", "runs/shop", " ", saying="'question' is missing or empty")
     desk.fails("run", "runs/shop", "Why?", "--input", "hint=x", saying="no input 'hint'")
+    desk.write("new.csv", [{"question": "Why?", "evidence": ""}, {"question": "", "evidence": "a hint"}])
+    desk.fails("run", "runs/shop", "--file", "new.csv", saying="Problem 2: The input 'question' is missing")
     Path("shop.db").rename("moved.db")
     desk.fails("run", "runs/shop", "Why?", saying="shop.db")
     desk("run", "runs/shop", desk.question(7), "--database", "moved.db")
