@@ -16,7 +16,7 @@ PATIENCE = 6
 """Tries at one guess before mining gives it up."""
 LARGEST_LIBRARY = 5000
 """Solved examples that a portfolio keeps to search."""
-_RANDOM_SETS, _SET_SIZE = 6, 3
+_RANDOM_SETS, _SET_SIZE = 4, 3
 
 
 class Auto:
@@ -71,8 +71,8 @@ class Auto:
             yield Repair((pair,)), "repair"
         draw = random.Random(self.runner.seed)
         for _ in range(min(_RANDOM_SETS, len(pairs) // _SET_SIZE)):
-            yield Afresh(tuple(draw.sample(pairs, _SET_SIZE))), "set"
+            yield Afresh(tuple(draw.sample(pairs, _SET_SIZE))), "afresh"
         library = Library(tuple(mine.solved.values())[:LARGEST_LIBRARY])
         for count, skip in ((1, 0), (1, 1), (1, 2), (3, 0), (3, 3), (6, 0)):
             if count + skip < len(library.examples):
-                yield Nearest(library, count, skip), f"nearest {'one' if count == 1 else 'few'}"
+                yield Nearest(library, count, skip), "nearest"

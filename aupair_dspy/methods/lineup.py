@@ -121,9 +121,13 @@ class Lineup:
         scouting = len(choices) < 3 or first.size != len(first.fixed) or first.size > 1
         guides = self._scout(part / 2) if scouting else choices
         part /= 2 - part if scouting else 1
-        arms = [Arm(RESAMPLE), picked[0], guides[0].arm, *map(Arm, self._offer_sets(guides))]
+        sets = [Arm(move) for move in self._offer_sets(guides)]
+        arms = [Arm(RESAMPLE), picked[0], guides[0].arm, *sets]
         # Should a set win, half of what is left goes to measuring the later positions again.
-        return self._run([], list(dict.fromkeys(arms)), n, part if n == 1 else min(part, 0.5))
+        choice = self._run([], list(dict.fromkeys(arms)), n, part if n == 1 else min(part, 0.5))
+        if choice.arm not in sets:  # Examples do not stack, so sets are not worth trying at later positions either.
+            self.table.dropped |= {arm.move for arm in sets if arm != guides[0].arm}
+        return choice
 
     def _scout(self, part: float) -> list[Choice]:
         """Find single examples that solve different problems, whatever the verifier would make of them."""
@@ -178,7 +182,7 @@ class Lineup:
         rest = [pair for row in itertools.zip_longest(*singles[::-1]) for pair in row if pair]
         pairs: list[Pair] = list({pair.key: pair for pair in firsts + rest}.values())
         return [
-            self.offer(Afresh(tuple(pairs[:size])), f"complementary {size}") for size in SET_SIZES if pairs[size - 1 :]
+            self.offer(Afresh(tuple(pairs[:size])), "complementary") for size in SET_SIZES if pairs[size - 1 :]
         ]
 
     def _plan(self, picked: Sequence[Arm], n: int, opening: Choice, futile: bool) -> Plan:

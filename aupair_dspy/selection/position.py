@@ -15,7 +15,8 @@ from aupair_dspy.selection.table import Arm, Cell, Table, delivered
 
 _LOOKAHEAD = 2
 _FUTURES = 6
-_KIND_SPREAD = 0.7
+_KIND_SPREAD, _SIZE_SPREAD = 0.7, 0.3
+"""How much strengths are expected to differ between kinds, and with each doubling of the examples."""
 
 
 class Position:
@@ -69,9 +70,10 @@ class Position:
         return sum(1 - cell.score if cell else 1 for cell in cells) / len(self._before)
 
     def neglected(self, rows: Sequence[int], least: int) -> list[int]:
-        """Return the first of `rows` in each kind that has fewer than `least` cells."""
-        measured = np.bincount(self._kinds, len(self.open) - self.unmeasured)
-        return list({self._kinds[row]: row for row in reversed(rows) if measured[self._kinds[row]] < least}.values())
+        """Return the first of `rows` in each kind, with one example or several, that has under `least` cells."""
+        groups = 2 * self._kinds + (self.examples > 1)
+        measured = np.bincount(groups, len(self.open) - self.unmeasured)
+        return list({groups[row]: row for row in reversed(rows) if measured[groups[row]] < least}.values())
 
     def _is_open(self, cells: Sequence[Cell], follows: bool) -> bool:
         if not cells:
@@ -107,7 +109,7 @@ class Position:
         return rows, [gains[cell] for cell in cells]
 
     def _describe(self, size: int) -> np.ndarray:
-        """Return each arm's kind, whether it is a repeat, and how its example did where this position does not look.
+        """Return each arm's kind and size, whether it is a repeat, and how its example did where this position does not look.
 
         That record speaks for an example when examples differ in quality, and against it when they differ in what they
         help with, since those problems are settled. The fit finds out which.
@@ -126,7 +128,7 @@ class Position:
         chosen = [options[arm.move] for arm in self.arms]
         repeats = [arm.take > 0 and option.kind != "resample" for arm, option in zip(self.arms, chosen, strict=True)]
         by_kind = _KIND_SPREAD * (self._kinds[:, None] == np.unique(self._kinds))
-        return np.column_stack([by_kind, repeats, record[[sources[option.source] for option in chosen]]])
+        return np.column_stack([by_kind, _SIZE_SPREAD * np.log2(np.maximum(self.examples, 1)), repeats, record[[sources[option.source] for option in chosen]]])
 
 
 def _unvoted(cell: Cell) -> Cell:
