@@ -189,8 +189,8 @@ class Bug:
                 (sure if names & locate.words_of({name: check}) else possible)[name] = check
         if not (sure or possible):
             raise DataError(
-                f"No test fails because of {self.file}: they never run it, another module fails to load, or they lack a "
-                "package, the network or an ignored file. Check the file, the tests and the interpreter.\n"
+                f"No test fails because of {self.file}: they never run it, another module fails to load, or they lack "
+                "a package, the network or an ignored file. Check the file, the tests and the interpreter.\n"
                 f"{_account(*next(iter(failed.items())))}"
             )
         return sure or possible
