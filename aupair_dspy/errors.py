@@ -17,5 +17,9 @@ class OutageError(AuPairError):
     """An answer could not be judged for a reason that may pass, such as a lost connection. It is never a score."""
 
 
+class CapTooLowError(SetupError):
+    """A cap was reached before there was anything to return."""
+
+
 class StorageError(AuPairError, ValueError):
     """A journal or a saved portfolio cannot be read, written or used here. Nothing in it has been changed."""

@@ -14,7 +14,7 @@ import numpy as np
 from aupair_dspy import session
 from aupair_dspy.attempt import Problem
 from aupair_dspy.checks import check_examples, listed
-from aupair_dspy.errors import SetupError
+from aupair_dspy.errors import CapTooLowError
 from aupair_dspy.moves import Move, shorten
 from aupair_dspy.plain import digest, plain
 from aupair_dspy.recipe import require_count
@@ -223,7 +223,7 @@ def _play_all(
     # Hard problems take longest, so keeping whichever happened to finish would flatter every method.
     finished = results.index(None) if None in results else len(results)
     if not finished:
-        raise SetupError("The cap was reached before one problem was evaluated. Raise max_calls or max_cost.")
+        raise CapTooLowError("The cap was reached before one problem was evaluated. Raise max_calls or max_cost.")
     return {problem.id: played for problem, played in zip(problems, results[:finished], strict=False) if played}
 
 

@@ -11,6 +11,7 @@ import dspy
 from aupair_dspy.attempt import Problem
 from aupair_dspy.domain import Domain, Verdict
 from aupair_dspy.errors import OutageError, SetupError
+from aupair_dspy.plain import as_text
 from aupair_dspy.run.gate import Tab
 
 OUTAGES = (OutageError, ConnectionError, TimeoutError)
@@ -56,4 +57,4 @@ def _ask_once(judge: Callable[[], Verdict], tab: Tab) -> Verdict:
         verdict = judge()
     if not isinstance(verdict, Verdict):
         raise SetupError(f"The domain returned {verdict!r}. Make its score and verify return Verdict(score).")
-    return Verdict(float(verdict.score), str(verdict.feedback), bool(verdict.accepted), verdict.vote)
+    return Verdict(float(verdict.score), as_text(verdict.feedback or ""), bool(verdict.accepted), verdict.vote)

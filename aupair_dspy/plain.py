@@ -2,19 +2,35 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
 
 def plain(value: Any) -> Any:
-    """Return the value as JSON data. What has no JSON form becomes its `str`."""
-    return to_jsonable_python(value, fallback=str, bytes_mode="base64")
+    """Return the value as JSON data, the same in every process. What has no JSON form becomes its `str`."""
+    if isinstance(value, str):  # A reply can be cut in the middle of a character, and no provider takes that back.
+        return value.encode(errors="replace").decode()
+    if value is None or type(value) in (int, float, bool):
+        return value
+    if isinstance(value, Mapping):
+        return {as_text(name): plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, set | frozenset):
+        return sorted(map(plain, value), key=as_text)
+    return to_jsonable_python(value, fallback=_array_or_text, bytes_mode="base64")
+
+
+def _array_or_text(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 def as_text(value: Any) -> str:
     """Return a string as it is, and anything else as JSON."""
-    return value if isinstance(value, str) else json.dumps(plain(value), ensure_ascii=False, sort_keys=True)
+    data = plain(value)
+    return data if isinstance(data, str) else json.dumps(data, ensure_ascii=False, sort_keys=True)
 
 
 def digest(*values: Any) -> str:

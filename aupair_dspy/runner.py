@@ -15,7 +15,7 @@ from aupair_dspy import judging
 from aupair_dspy.attempt import Draw, Guess, Problem, Program
 from aupair_dspy.domain import Domain, Verdict
 from aupair_dspy.metric import MetricDomain
-from aupair_dspy.moves import Move, shorten
+from aupair_dspy.moves import Move, Resample, shorten
 from aupair_dspy.plain import digest, plain
 from aupair_dspy.run.account import Account, CappedError, Usage
 from aupair_dspy.run.gate import Tab
@@ -149,7 +149,8 @@ class Runner:
         answer = draw.run(tab)
         record: Record = {"phase": tab.phase, "problem": draw.problem.id, "move": draw.move.id, "take": draw.take}
         record |= {"usage": vars(tab.usage), "dropped": answer.dropped, "answer": {}, "verdict": None}
-        if self.tracing and answer.seen is not None:
+        # Mining under a raised cap may come back for any plain answer.
+        if (self.tracing or (draw.move, draw.take) == (Resample(), 0)) and answer.seen is not None:
             record |= {"inputs": draw.inputs(), "outputs": draw.outputs()}
         if answer.prediction is None:
             self.last_error = answer.error

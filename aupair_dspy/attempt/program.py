@@ -55,6 +55,8 @@ class Program(hooks.Owner):
     Attributes:
         module: The copy.
         target: The name of the predictor that is shown the examples, once that is known.
+        required: The inputs that it needs.
+        taken: The inputs that it takes, or `None` if it takes any.
     """
 
     def __init__(self, module: dspy.Module) -> None:
@@ -66,7 +68,7 @@ class Program(hooks.Owner):
         self.owner = uuid.uuid4().hex
         hooks.hook(self.module, self.owner)
         self.target: str | None = None
-        self._required, self._taken = self._parameters()
+        self.required, self.taken = self._parameters()
 
     @property
     def predictors(self) -> dict[str, Any]:
@@ -153,7 +155,7 @@ class Program(hooks.Owner):
         Raises:
             DataError: The program lacks an input that it needs.
         """
-        raw = {name: value for name, value in inputs.items() if name != "guess" or name in (self._taken or ())}
+        raw = {name: value for name, value in inputs.items() if name != "guess" or name in (self.taken or ())}
         merged = {**raw, **domain.prepare(raw)}
         given = self.taken_from(merged)
         text = "\n".join(as_text(given[name]) for name in sorted(given.keys() & raw.keys() or given))
@@ -161,12 +163,12 @@ class Program(hooks.Owner):
 
     def taken_from(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Return the inputs that the program takes, or raise `DataError` if it needs another."""
-        if missing := [name for name in self._required if name not in inputs]:
+        if missing := [name for name in self.required if name not in inputs]:
             raise DataError(
                 f"The program needs the input {missing[0]!r}, and got {', '.join(map(repr, inputs)) or 'none'}. "
                 "Add or rename the field, and list it in with_inputs(...) if this is an example."
             )
-        return {name: value for name, value in inputs.items() if self._taken is None or name in self._taken}
+        return {name: value for name, value in inputs.items() if self.taken is None or name in self.taken}
 
     def few_shot(self, examples: Sequence[Solved]) -> dspy.Module:
         """Return a copy in the user's own classes whose target always shows these examples."""

@@ -38,7 +38,7 @@ def storable(signature: Signature, values: Mapping[str, Any]) -> dict[str, Any]:
     live = (dspy.History, dspy.Tool)
     kinds = {name: (field.annotation, *get_args(field.annotation)) for name, field in signature.fields.items()}
     return {
-        name: str(values[name]) if isinstance(values[name], dspy.Reasoning) else plain(values[name])
+        name: plain(str(values[name]) if isinstance(values[name], dspy.Reasoning) else values[name])
         for name in kinds
         if values.get(name) is not None and name != "turn_budget" and not any(kind in live for kind in kinds[name])
     }

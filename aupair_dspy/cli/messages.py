@@ -105,7 +105,6 @@ def _logs_shown() -> Iterator[None]:
             logger.addFilter(once)
             undo.callback(logger.removeFilter, once)
         undo.enter_context(warnings.catch_warnings())
-        warnings.filterwarnings("ignore", 'Field name "schema"')  # It hides a deprecated pydantic method, harmlessly.
         logging.getLogger("aupair_dspy.local").setLevel(logging.INFO)  # It tells of a download.
         yield
 

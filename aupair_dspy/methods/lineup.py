@@ -181,9 +181,7 @@ class Lineup:
         firsts = [found[0] for found in singles if found]
         rest = [pair for row in itertools.zip_longest(*singles[::-1]) for pair in row if pair]
         pairs: list[Pair] = list({pair.key: pair for pair in firsts + rest}.values())
-        return [
-            self.offer(Afresh(tuple(pairs[:size])), "complementary") for size in SET_SIZES if pairs[size - 1 :]
-        ]
+        return [self.offer(Afresh(tuple(pairs[:size])), "complementary") for size in SET_SIZES if pairs[size - 1 :]]
 
     def _plan(self, picked: Sequence[Arm], n: int, opening: Choice, futile: bool) -> Plan:
         moves = [self.moves[arm.move] for arm in picked]

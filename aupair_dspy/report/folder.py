@@ -19,6 +19,7 @@ from aupair_dspy.run import journal
 from aupair_dspy.run.journal import JOURNAL, Record
 
 _MOST_NEAREST = 8
+_EVALUATIONS = "evaluation-*.jsonl"
 
 
 @dataclass(frozen=True)
@@ -155,13 +156,14 @@ def read_run(folder: Path) -> Run:
     """
     saved, compiling = folder / "portfolio.json", folder / JOURNAL
     try:
-        evaluating = sorted(folder.glob("evaluation-*.jsonl"))
+        evaluating = sorted([*folder.glob(_EVALUATIONS), *folder.glob(f"evaluations/*/{_EVALUATIONS}")])
         if not compiling.is_file() and not evaluating:
             raise StorageError(f"{folder} holds no run: it has no {JOURNAL}. Give the folder that was the run_dir.")
         # The portfolio is read first, so that the journal has everything that led to it.
         plan = Plan.from_state(read_state(saved)) if saved.exists() else None
         ledger = Ledger(journal.read(compiling) if compiling.is_file() else ())
-        return Run(folder.resolve().name, ledger, plan, {path.name: Ledger(journal.read(path)) for path in evaluating})
+        ledgers = {path.relative_to(folder).as_posix(): Ledger(journal.read(path)) for path in evaluating}
+        return Run(folder.resolve().name, ledger, plan, ledgers)
     except OSError as error:
         raise StorageError(f"{error.filename} cannot be read: {error.strerror}. Check its permissions.") from error
 

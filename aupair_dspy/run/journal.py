@@ -125,11 +125,14 @@ def opened(path: Path | None, fingerprint: Mapping[str, Any]) -> Iterator[Journa
             raise StorageError(f"{path} cannot be opened: {error.strerror}. Choose another run_dir.") from error
         journal = Journal(file, read(path))
         header = journal.past("header").get(0)
-        if header is not None:
+        # A run that never got an answer, as under a mistyped model name, has nothing that could be replayed wrongly.
+        if header is not None and (
+            journal.past("verdict") or any("reply" in r for r in journal.past("ended").values())
+        ):
             _require_same(path, header["fingerprint"], fingerprint)
         file.seek(0)
         file.truncate(file.read().rfind(b"\n") + 1)
-        if header is None:
+        if header is None or header["fingerprint"] != fingerprint:
             journal.append("header", 0, version=VERSION, fingerprint=fingerprint)
         yield journal
         journal.sync()

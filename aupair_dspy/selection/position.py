@@ -128,7 +128,14 @@ class Position:
         chosen = [options[arm.move] for arm in self.arms]
         repeats = [arm.take > 0 and option.kind != "resample" for arm, option in zip(self.arms, chosen, strict=True)]
         by_kind = _KIND_SPREAD * (self._kinds[:, None] == np.unique(self._kinds))
-        return np.column_stack([by_kind, _SIZE_SPREAD * np.log2(np.maximum(self.examples, 1)), repeats, record[[sources[option.source] for option in chosen]]])
+        return np.column_stack(
+            [
+                by_kind,
+                _SIZE_SPREAD * np.log2(np.maximum(self.examples, 1)),
+                repeats,
+                record[[sources[option.source] for option in chosen]],
+            ]
+        )
 
 
 def _unvoted(cell: Cell) -> Cell:

@@ -36,7 +36,7 @@ class Reader:
         self.remembered = False
         # A column that happens to be named like an input that the domain prepares must not replace that input.
         prepared = (profile.signature or "").partition("->")[0].replace(",", " ").split() if profile.inputs else []
-        taken = dict.fromkeys([*program._required, *more_inputs, *sorted(program._taken or ())])
+        taken = dict.fromkeys([*program.required, *more_inputs, *sorted(program.taken or ())])
         own = [name for name in taken if name not in prepared or name in more_inputs]
         self.inputs = list(dict.fromkeys([*profile.inputs, *own]))
         if not self.inputs:

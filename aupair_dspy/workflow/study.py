@@ -13,7 +13,7 @@ from typing import NamedTuple
 import dspy
 
 from aupair_dspy.attempt import Problem
-from aupair_dspy.errors import SetupError
+from aupair_dspy.errors import CapTooLowError, SetupError
 from aupair_dspy.estimate import Estimate, Forecast, Spend, estimate
 from aupair_dspy.evaluation import Evaluation
 from aupair_dspy.optimizer import AuPair
@@ -32,7 +32,6 @@ EVALUATION_SHARE = 0.4
 _MOST_BYTES_A_TOKEN = 8
 """A request is reserved at a token a byte, its JSON framing included."""
 _EVALUATIONS = "evaluation-*.jsonl"
-_NOTHING_EVALUATED = "The cap was reached before one problem was evaluated"
 
 
 def split(problems: Sequence[Problem], hold_out: float | None, seed: int) -> tuple[list[Problem], list[Problem]]:
@@ -154,10 +153,9 @@ class Study:
         try:
             if calls > 0:
                 return portfolio.evaluate(self.held_out, num_threads=threads, max_calls=calls, max_cost=cost)
-        except SetupError as error:
-            if not str(error).startswith(_NOTHING_EVALUATED):
-                raise
-        logger.warning("%s. Raise max_calls or max_cost to go on.", _NOTHING_EVALUATED)
+        except CapTooLowError:
+            pass
+        logger.warning("The cap was reached before one problem was evaluated. Raise max_calls or max_cost to go on.")
         return None
 
     def _compile_caps(self, compiled: Spent, evaluated: Spent) -> tuple[int, float | None]:

@@ -155,3 +155,20 @@ def test_faults_and_kills_give_the_same_portfolio_as_a_calm_run(tmp_path):
     assert (rough.portfolio, rough.table, rough.kills) == (calm.portfolio, calm.table, 2)
     assert rough.answered <= calm.answered + rough.kills * faults.THREADS
     assert not any(KEY in file.read_text() for file in (tmp_path / "rough").iterdir())
+
+
+def test_a_mistyped_model_does_not_lock_the_folder(finished, tmp_path):
+    def unknown(call):
+        raise dspy.LMUnsupportedModelError("no such model")
+
+    with pytest.raises(dspy.LMUnsupportedModelError):
+        compiled_with(model(unknown, "simulated/mdoel"), run_dir=tmp_path)
+    for _ in range(2):
+        assert learnt(compiled_with(model(fickle), run_dir=tmp_path)) == finished[1]
+
+
+def test_half_a_character_in_a_reply_stops_nothing(tmp_path):
+    lm = model(lambda call: learner(call).replace("wrong", "wrong \ud83d"))
+    compiled = compiled_with(lm, run_dir=tmp_path)
+    assert compiled.candidates[0].guess["answer"].startswith("wrong ?")
+    assert compiled_with(lm, run_dir=tmp_path).moves == compiled.moves

@@ -6,7 +6,6 @@ import hashlib
 import sqlite3
 import tempfile
 import tomllib
-import warnings
 from contextlib import closing
 from importlib.resources import files
 from pathlib import Path
@@ -25,9 +24,7 @@ def demo() -> tuple[dspy.Module, Domain, list[dspy.Example], list[dspy.Example]]
     """
     entries = tomllib.loads(_bundled("demo_questions.toml"))["questions"]
     examples = [dspy.Example(**entry).with_inputs("question") for entry in entries]
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", 'Field name "schema"')  # It hides a deprecated pydantic method, harmlessly.
-        program = dspy.Predict("question, schema -> sql")
+    program = dspy.Predict("question, schema -> sql")
     return program, TextToSQL(_database()), examples[0::2], examples[1::2]
 
 
