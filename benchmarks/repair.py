@@ -1,6 +1,6 @@
 """Puts seeded bugs into a real project, and measures `repair` on them.
 
-    python tests/code/repair_benchmark.py REPO FILE TESTS PYTHON [--bugs N] [-n N] [--local]
+    python benchmarks/repair.py REPO FILE TESTS PYTHON [--bugs N] [-n N] [--local]
 
 The project is changed while this runs, so use an unpacked source distribution. The scripted model knows the right
 function, and answers with it only if the prompt shows the broken line. Its figures are those of everything but a model.
@@ -21,7 +21,7 @@ from aupair_domains.code import NothingToFixError, repair
 from aupair_domains.code.project.source import FUNCTIONS, Source
 from aupair_dspy import AuPairError
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from simulated import model, tagged
 
 SWAPS = {" < ": " <= ", " > ": " >= ", " == ": " != ", " + ": " - ", " - ": " + ", " and ": " or ", " is not ": " is "}

@@ -6,7 +6,6 @@ import logging
 import os
 import re
 import sys
-import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -104,7 +103,6 @@ def _logs_shown() -> Iterator[None]:
         for logger in map(logging.getLogger, _TOLD_ONCE):
             logger.addFilter(once)
             undo.callback(logger.removeFilter, once)
-        undo.enter_context(warnings.catch_warnings())
         logging.getLogger("aupair_dspy.local").setLevel(logging.INFO)  # It tells of a download.
         yield
 

@@ -57,9 +57,8 @@ def load_examples(
     blanks: dict[str, list[str]] = {}
     for place, record in _read(source, fields, split, config, encoding):
         if all(_is_blank(record.get(name)) for name in inputs):
-            problems.append(
-                f"{place}: {quoted([name for name in inputs if name in fields.required] or inputs)} is blank. Fill it in or delete the row."
-            )
+            needed = [name for name in inputs if name in fields.required] or inputs
+            problems.append(f"{place}: {quoted(needed)} is blank. Fill it in or delete the row.")
         for name in fields.required:
             if _is_blank(record[name]):
                 blanks.setdefault(name, []).append(place)

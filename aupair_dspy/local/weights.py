@@ -41,7 +41,7 @@ def converted(model: str) -> Path:
         SetupError: The `local` extra is missing, or the model cannot be fetched or is of another kind.
     """
     if missing := [name for name in _PACKAGES if find_spec(name) is None]:
-        raise SetupError(f'The embedded model needs {", ".join(missing)}. Run: pip install "aupair-dspy[local]"')
+        raise SetupError(f"The embedded model needs {', '.join(missing)}. In a clone, run: pip install '.[local]'")
     from filelock import FileLock
 
     target = _place(model)

@@ -15,7 +15,7 @@ from aupair_dspy.moves import Afresh, Move, Pair, Resample, shorten
 from aupair_dspy.plan import Plan
 from aupair_dspy.runner import Job, Trial
 from aupair_dspy.selection import RESAMPLE, Arm, Cell, Choice, Option, Position, Race, Table, delivered
-from aupair_dspy.selection.proof import PROMISING, PROVEN
+from aupair_dspy.selection.proof import PROMISING
 from aupair_dspy.summary import Step, Summary
 
 SET_SIZES = (2, 4, 8)
@@ -75,7 +75,7 @@ class Lineup:
             choices = [opening]
         while len(choices) < n and self._race.proof.lead >= PROMISING:
             choices.append(self._fill(choices, n, 0.0))
-        if self._race.proof.lead < PROVEN:
+        if not self._race.proof.holds:
             return Plan([Resample()] * n, n, summary=self._summary([], NO_AGREEMENT if futile else NO_HELP))
         return self._plan([choice.arm for choice in choices], n, opening, futile)
 

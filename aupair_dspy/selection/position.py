@@ -109,7 +109,7 @@ class Position:
         return rows, [gains[cell] for cell in cells]
 
     def _describe(self, size: int) -> np.ndarray:
-        """Return each arm's kind and size, whether it is a repeat, and how its example did where this position does not look.
+        """Return each arm's kind and size, whether it is a repeat, and its example's record on other cells.
 
         That record speaks for an example when examples differ in quality, and against it when they differ in what they
         help with, since those problems are settled. The fit finds out which.

@@ -6,8 +6,8 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 
-PROMISING, PROVEN, CERTAIN = 0.5, 1.65, 2.7
-"""Standard errors at which to go on past the first positions, to keep the picks, and to stop gathering proof."""
+PROMISING, CERTAIN = 0.5, 2.7
+"""Standard errors at which to go on past the first positions, and to stop gathering proof."""
 
 
 class Proof:
@@ -30,3 +30,12 @@ class Proof:
         """By how many standard errors the leaders are ahead."""
         spread = math.hypot(*self._sums.values())
         return math.fsum(self._sums.values()) / spread if spread else 0.0
+
+    @property
+    def holds(self) -> bool:
+        """Whether to keep the picks.
+
+        Useless examples cost some tokens, while missing useful ones costs answers. Few problems can hide a large gain,
+        so they need to show less.
+        """
+        return self.lead >= min(2.0, max(1.25, math.sqrt(len(self._sums)) / 5))

@@ -143,7 +143,7 @@ class Race:
         return cells
 
     def _ask(self, position: Position, cells: Sequence[tuple[Arm, int]]) -> bool:
-        leaders = {position.arms[row] for row in self._by_merit(position)[:_LEADERS] if self._earns(position, row)}
+        leaders = {position.arms[row] for row in self._by_merit(position)[:_LEADERS] if row}
         if not cells or not self._measure(cells):
             return False
         self._fresh += [cell for cell in cells if cell[0] in leaders]

@@ -96,7 +96,7 @@ def _postgres() -> type[Postgres]:
     try:
         from aupair_domains.sql.engines.postgres import Postgres
     except ImportError as error:
-        raise SetupError("PostgreSQL needs its driver: pip install 'aupair-dspy[postgres]'") from error
+        raise SetupError("PostgreSQL needs its driver: pip install 'psycopg[binary]'") from error
     return Postgres
 
 

@@ -23,7 +23,7 @@ Rows = list[tuple[Any, ...]]
 
 READ_ONLY = "Only a single read-only query, such as SELECT, may run."
 NO_FILES = "A query may read only the database, not files or URLs."
-_NO_DRIVER = "DuckDB needs its driver and pytz: pip install 'aupair-dspy[duckdb]'"
+_NO_DRIVER = "DuckDB needs its driver and pytz: pip install duckdb pytz"
 NO_MEMORY = "The query needed more memory than its limit."
 
 # Virtual tables prepare writes to their own storage when they open, so writes are left to the read-only connection.
