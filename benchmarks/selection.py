@@ -1,6 +1,6 @@
 """Selection on simulated models: the share of the full matrix's gain over random pairs that each method keeps.
 
-    python benchmarks/selection.py --seeds 100 120 --plot docs/selection.svg
+    python benchmarks/selection.py shares --seeds 100 116 --plot docs/selection.svg
 
 The default recipe runs as a whole compile through DSPy. Its rivals get its candidates and validation problems, and all
 of its calls but the first guesses. Scores are exact expectations on 2,000 held-out problems. Seeds below 100 were used
@@ -89,11 +89,11 @@ def share(results, method):
     return ratio, interval(gain - ratio * full) / full.mean()
 
 
-def print_shares(study, budgets):
+def print_shares(study):
     methods = ("auto", "race", "smaller matrix", "top by mean")
     print("| Shape | `max_calls` | " + " | ".join(methods) + " | best-of-8 | random pairs | full matrix |")
     for shape in HELPFUL:
-        for budget in budgets:
+        for budget in (4400, 2400):
             results = study.run(shape, budget)
             shares = ["{:.0%} ± {:.0%}".format(*share(results, method)) for method in methods]
             scores = [f"{results[name].mean():.1%}" for name in ("best-of-n", "random pairs", "full matrix")]
@@ -142,13 +142,13 @@ def plot(study, budgets, path):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--seeds", type=int, nargs=2, default=(100, 120), metavar=("FROM", "TO"))
+    parser.add_argument("tables", nargs="+", choices=("shares", "floor", "attempts"))
+    parser.add_argument("--seeds", type=int, nargs=2, default=(100, 116), metavar=("FROM", "TO"))
     parser.add_argument("--processes", type=int, default=2)
     parser.add_argument("--plot", help="where to draw gain against calls (needs matplotlib)")
     arguments = parser.parse_args()
     study = Study(range(*arguments.seeds), arguments.processes)
-    print_shares(study, (4400, 2400))
-    print_floor(study)
-    print_attempts(study)
+    for table in arguments.tables:
+        {"shares": print_shares, "floor": print_floor, "attempts": print_attempts}[table](study)
     if arguments.plot:
-        plot(study, (1000, 2400, 4400, 8400), arguments.plot)
+        plot(study, (1000, 2400, 4400), arguments.plot)

@@ -6,6 +6,7 @@ import pytest
 from dspy.utils.callback import BaseCallback
 
 from aupair_dspy import Afresh, AuPair, Portfolio, Recipe, Repair, Resample
+from faults import FAULTS
 from servers import KEY, PROVIDERS, Fault, Reply, Server
 from simulated import QUIET, Quiz, accuracy, compiled_with, learner, model, parse, questions
 
@@ -231,3 +232,14 @@ def test_no_file_of_a_run_holds_the_key(tmp_path):
         "journal.jsonl": False,
         "portfolio.json": False,
     }
+
+
+@pytest.mark.parametrize("provider", ["openai chat", "anthropic"])
+def test_every_kind_of_fault_is_retried_through_litellm(provider):
+    with Server(learner) as server:
+        calm = compiled_with(server.lm(provider), **SMALL)
+    schedule = dict(zip(range(3, 100, 9), FAULTS, strict=False))
+    with Server(lambda call: schedule.get(call.number) or learner(call)) as server:
+        rough = compiled_with(server.lm(provider, timeout=2), **SMALL)
+    assert (rough.moves, rough.summary.steps) == (calm.moves, calm.summary.steps)
+    assert len(server.calls) == sum(rough.summary.calls.values()) == sum(calm.summary.calls.values()) + len(FAULTS)
