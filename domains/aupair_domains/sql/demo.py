@@ -20,10 +20,14 @@ from aupair_dspy.domain import Domain
 def demo() -> tuple[dspy.Module, Domain, list[dspy.Example], list[dspy.Example]]:
     """Return the program, the domain, the training examples and the held-out ones.
 
-    The questions are listed by query shape and dealt out in turn, so both halves cover every shape.
+    Both halves have questions of every kind, about different values.
     """
-    entries = tomllib.loads(_bundled("demo_questions.toml"))["questions"]
-    examples = [dspy.Example(**entry).with_inputs("question") for entry in entries]
+    examples = [
+        dspy.Example(question=kind["wordings"][place // 2 % 2].format(value), sql=kind["sql"].format(value))
+        for kind in tomllib.loads(_bundled("demo_questions.toml"))["kinds"]
+        for place, value in enumerate(kind["values"])
+    ]
+    examples = [example.with_inputs("question") for example in examples]
     program = dspy.Predict("question, schema -> sql")
     return program, TextToSQL(_database()), examples[0::2], examples[1::2]
 

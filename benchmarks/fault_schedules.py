@@ -1,6 +1,6 @@
 """Runs seeded schedules of faults and kills against a local server, and counts those that end as a calm run does.
 
-python benchmarks/faults.py [SCHEDULES]
+python benchmarks/fault_schedules.py [SCHEDULES]
 """
 
 import sys
@@ -8,7 +8,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-sys.path[0] = str(Path(__file__).parents[1] / "tests")
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import faults
 from servers import KEY
 
