@@ -23,6 +23,7 @@ SET_SIZES = (2, 4, 8)
 _BEFORE_SETS = 4
 _SETS_WEIGHT = 0.15
 _FEWEST_PROBLEMS = 12
+_CALLS_A_CELL = 2.2
 
 NO_HELP = "No example did clearly better than resampling, so the portfolio is best-of-n."
 NO_AGREEMENT = (
@@ -80,8 +81,8 @@ class Lineup:
         return self._plan([choice.arm for choice in choices], n, opening, futile)
 
     def _take_problems(self) -> None:
-        """Use as many problems as leaves about half of the calls for racing, once each pick has met them all."""
-        affordable = self.runner.share()() * 2 // (3 * max(self.brief.n, 3))
+        """Use as many problems as leaves over half of the calls for racing, once each pick has met them all."""
+        affordable = int(self.runner.share()() / (_CALLS_A_CELL * max(self.brief.n, 3)))
         new = range(self._size, min(len(self.problems), self._size + max(_FEWEST_PROBLEMS, affordable)))
         self._size = new.stop
         guessed = [place for place in new if self.problems[place].guess is not None]

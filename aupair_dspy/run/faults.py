@@ -3,6 +3,7 @@
 import re
 
 import dspy
+from dspy.clients.engines.litellm_errors import retry_after_seconds
 
 _FILTERED = re.compile(r"content[ _](filter|policy|management)|flagged as potentially violating", re.IGNORECASE)
 
@@ -43,3 +44,13 @@ def may_be_billed(error: BaseException) -> bool:
         return True
     refusals = (dspy.LMServerError, dspy.LMRateLimitError, dspy.LMInvalidRequestError, dspy.LMUnsupportedFeatureError)
     return _status(error) < 400 and not isinstance(error, refusals)
+
+
+def retry_after(error: BaseException | None) -> float:
+    """Return the seconds that the provider asked us to wait, or 0. DSPy loses the header of some litellm errors."""
+    while error is not None:
+        headers = getattr(error, "litellm_response_headers", None) or {}
+        if seconds := getattr(error, "retry_after", None) or retry_after_seconds(headers.get("retry-after")):
+            return float(seconds)
+        error = error.__cause__
+    return 0.0

@@ -244,7 +244,7 @@ class _Call:
             return True
         if not faults.is_transient(error) or self.retries >= max(self.lm.allowed_retries, self.account.retries):
             return False
-        asked = getattr(error, "retry_after", None) or 0.0
+        asked = faults.retry_after(error)
         jitter = random.uniform(0.5, 1.0) * min(0.25 * 2**self.retries, LONGEST_PAUSE)
         self.backoff = jitter + (asked if 0 < asked <= LONGEST_PAUSE else 0.0)
         self.retries += 1

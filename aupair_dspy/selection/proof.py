@@ -38,4 +38,4 @@ class Proof:
         Useless examples cost some tokens, while missing useful ones costs answers. Few problems can hide a large gain,
         so they need to show less.
         """
-        return self.lead >= min(2.0, max(1.25, math.sqrt(len(self._sums)) / 5))
+        return self.lead >= min(1.65, max(1.25, math.sqrt(len(self._sums)) / 6))

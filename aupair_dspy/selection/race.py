@@ -20,11 +20,13 @@ LAST_HOPE, WORTHWHILE = 3.0, 0.004
 """A race ends when no arm, with so many standard errors added, would beat the leader by so much in delivered score."""
 EDGE = 0.3
 """Standard errors by which an arm must beat resampling to take a position."""
-BATCH = 4
+BATCH = 2
 """Cells that an arm gets in one round."""
 _PROOF_ROUND = 32
 _LEADERS = 3
 _UNSEAT = 1.5
+_CHECKS = 3
+_FIRST_LOOK = 8
 THRIFT = 0.1
 """The strength that a move must gain for each doubling of its examples, so that ties go to the shorter prompt."""
 
@@ -76,7 +78,7 @@ class Race:
                 break
         finished = not cells
         # The leader of many is partly lucky. The cells that it has not met are needed anyway, and check it afresh.
-        for _ in range(3):
+        for _ in range(_CHECKS):
             self._ask(position, self._cells(position, pick, len(position.open)))
             self._prove(position)
             pick, checked = self._pick(position, held), pick
@@ -89,13 +91,15 @@ class Race:
         return Choice(position.arms[pick], tuple(position.arms[row] for row in ranked), earned, finished)
 
     def _prove(self, position: Position) -> None:
-        """Compare the fresh cells with resampling, the latest first, for as long as there is doubt."""
-        floor, fresh, self._fresh = position.arms[0], self._fresh[::-1], []
+        """Compare the fresh cells with resampling, for as long as there is doubt."""
+        # One cell for each problem: many against the same draw of resampling would only magnify that draw's luck.
+        latest = {problem: arm for arm, problem in self._fresh}
+        floor, fresh, self._fresh = position.arms[0], [(arm, problem) for problem, arm in latest.items()][::-1], []
         for start in range(0, len(fresh), _PROOF_ROUND):
             if self.proof.lead >= CERTAIN:
                 return
             cells = fresh[start : start + _PROOF_ROUND]
-            self._ask(position, list(dict.fromkeys((floor, p) for _, p in cells if floor not in self.table.columns[p])))
+            self._ask(position, [(floor, p) for _, p in cells if floor not in self.table.columns[p]])
             gains = [(problem, arm, position.gains(problem)) for arm, problem in cells]
             self.proof.add((p, found[arm] - found[floor]) for p, arm, found in gains if arm in found and floor in found)
 
@@ -123,7 +127,7 @@ class Race:
         hope = belief.mean + OPTIMISM * room + self._random.random(len(room)) * 1e-6
         rows = [row for row in self._ranked(position, hope) if position.unmeasured[row]]
         # Where nothing has gained yet, nothing seems able to; so every kind gets a look, whatever the model expects.
-        needed = position.neglected(rows, 2 * BATCH)
+        needed = position.neglected(rows, _FIRST_LOOK)
         rivals = [row for row in rows if row != leader]
         best_hope = (belief.mean + LAST_HOPE * room)[rivals].max(initial=-np.inf) - belief.mean[leader]
         untried = (position.unmeasured[rivals] == len(position.open)).any()

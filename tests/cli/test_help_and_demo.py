@@ -4,8 +4,6 @@ import re
 import shlex
 import subprocess
 import sys
-import tomllib
-from importlib.resources import files
 from pathlib import Path
 
 import click
@@ -55,15 +53,13 @@ def test_the_commands_shown_in_help_parse_and_no_option_takes_a_key(name):
 
 
 def test_the_demo_prints_its_pairs_and_what_it_measured(desk):
-    bundled = tomllib.loads((files("aupair_domains.sql") / "demo_questions.toml").read_text())["questions"]
+    from aupair_domains.sql.demo import demo
+
+    _, _, train, held_out = demo()
 
     def knows_after_any_example(call):
-        entry = next(
-            entry
-            for entry in bundled
-            if f"\n{entry['question']}\n" in call.turns[-1].replace(">", ">\n").replace("<", "\n<")
-        )
-        return f"<sql>{entry['sql'] if len(call.turns) > 1 else 'SELECT guessed'}</sql>"
+        example = next(example for example in train + held_out if example.question in call.turns[-1])
+        return f"<sql>{example.sql if len(call.turns) > 1 else 'SELECT guessed'}</sql>"
 
     desk.server.reply = knows_after_any_example
     result = desk("demo", *desk.model, "--examples", 12, "--max-calls", 100, "-n", 2)
@@ -80,7 +76,7 @@ def test_the_code_demo_reports_a_model_that_solves_nothing(desk):
 
 def test_the_demo_says_what_to_install(desk, monkeypatch):
     monkeypatch.setitem(sys.modules, "ctranslate2", None)
-    desk.fails("demo", saying=r'pip install "aupair-dspy\[local\]"')
+    desk.fails("demo", saying=r"pip install '\.\[local\]'")
     desk.fails("demo", "chess", saying="installed are: code, sql")
 
 

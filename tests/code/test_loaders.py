@@ -141,8 +141,13 @@ def test_published_humanevalfix(shared):
     assert (len(examples), sum(bool(example.public_tests) for example in examples)) == (164, 158)
     assert examples[119].public_tests[0].startswith("def check(match_parens):")
     sample = [examples[number] for number in (0, 32, 38, 50, 119)]
-    assert_references_pass(sample)
+    assert_references_pass(examples)
     assert all(score(example, example.inputs().guess) == 0 for example in sample)
+
+
+def test_a_parameter_named_like_the_answers_function_may_be_nested():
+    block = "def run():\n    def check(f):\n        assert abs(f(-2)) == 2\n    check(f)\nrun()"
+    assert score(dspy.Example(tests=[block]), "def f(n): return n") == 1
 
 
 def test_published_codecontests(shared):

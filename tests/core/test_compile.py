@@ -456,7 +456,7 @@ def test_the_papers_recipe_chains_fixes_fills_the_matrix_and_extracts():
     assert max(len(call.turns) - 1 for call in lm.engine.calls) == 32
     assert compiled.summary.calls["selection"] == 8 + 72 * 8
     assert not any("words of feedback" in call.body["prompt"] for call in lm.engine.calls)
-    assert {parse(move.fixed[-1].text)[1] for move in compiled.moves} == {"adding", "bending", "casting"}
+    assert [parse(pair.text)[1] for pair in compiled.pairs] == ["adding", "bending", "casting"]
     assert [step.gain for step in compiled.summary.steps] == [3 / 8, 2 / 8, 1 / 8]
     with dspy.context(lm=lm):
         assert compiled(question="Question 910 on easy").aupair.calls == 1 + 3

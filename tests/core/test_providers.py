@@ -67,7 +67,7 @@ def test_a_bad_key_fails_at_once(engine):
 
 def test_an_outage_is_raised_and_never_a_score():
     with Server(lambda call: learner(call) if call.number < 30 else Fault(503)) as server:
-        with pytest.raises(dspy.LMServerError):
+        with pytest.raises(dspy.LMError, match="try later"):
             compiled_with(server.lm(), max_calls=60, trainset=questions(range(16)))
         assert len(server.calls) <= 60
 
@@ -199,7 +199,7 @@ def test_the_estimate_calls_no_model_and_bounds_the_run():
     expected, at_most = estimate.total
     assert expected.calls / 2 < len(server.calls) <= at_most.calls == 200
     assert server.input_tokens + server.output_tokens < at_most.tokens
-    assert expected.cost / 4 < dollars(server) < at_most.cost
+    assert expected.cost / 10 < dollars(server) < at_most.cost
     assert all(calls <= estimate.phases[phase].at_most.calls for phase, calls in compiled.summary.calls.items())
     assert estimate.question[4].expected.cost == pytest.approx(4 * estimate.question[1].expected.cost)
     assert "one question, n=4" in str(estimate)

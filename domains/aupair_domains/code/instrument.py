@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import builtins
 import re
+import symtable
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from functools import lru_cache
 
 from aupair_dspy.errors import DataError
 
-from .syntax import DEFINITIONS, binding, lines_of, parse, used
+from .syntax import DEFINITIONS, lines_of, parse, used
 
 BUILTINS = frozenset(vars(builtins))
 INDIRECT = frozenset({"eval", "exec", "globals", "locals", "vars", "dir", "open", "__import__"})
@@ -47,11 +48,10 @@ class Guarded:
 def guard(source: str, *, pytest: bool = False) -> Guarded:
     """Prepare a block, or a pytest file. Raise `DataError`, with the rest of a sentence about it, if it is no test."""
     try:
-        tree = parse(source)
+        tree, names = parse(source), _free_names(source)
     except SyntaxError as error:
         raise DataError(f"does not compile: {error.msg} on line {error.lineno or 1}. Correct it.") from None
     nodes = _walk(tree)
-    names = _free_names(tree, nodes)
     by_import = "solution" in _imports(nodes)
     if reason := _why_no_pytest(tree, nodes) if pytest else _why_no_block(tree, nodes):
         raise DataError(reason)
@@ -85,15 +85,15 @@ def _walk(root: ast.AST) -> list[ast.AST]:
     return nodes
 
 
-def _free_names(tree: ast.Module, nodes: list[ast.AST]) -> set[str]:
+def _free_names(source: str) -> set[str]:
     """Return the names that are read but not bound. In `def check(f): ...; check(f)`, the second `f` is one."""
-    outer = [node for statement in tree.body if not isinstance(statement, DEFINITIONS) for node in _walk(statement)]
-    outer += [statement for statement in tree.body if isinstance(statement, DEFINITIONS)]
-    return {
-        name
-        for scope in (nodes, outer)
-        for name in {node.id for node in scope if isinstance(node, ast.Name)} - set(map(binding, scope))
-    }
+    scopes = [symtable.symtable(source, "<aupair>", "exec")]  # `parse` has silenced the warnings of this name.
+    bound = {symbol.get_name() for symbol in scopes[0].get_symbols() if symbol.is_local()}
+    read = set[str]()
+    for scope in scopes:
+        scopes += scope.get_children()
+        read |= {symbol.get_name() for symbol in scope.get_symbols() if symbol.is_global() and symbol.is_referenced()}
+    return read - bound
 
 
 def _callee(node: ast.AST) -> str:
