@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
     from aupair_dspy.portfolio import Portfolio
 
-DOMAIN, N, MAX_CALLS = "sql", 4, 300
+DOMAIN, N, MAX_CALLS = "sql", 3, 150
 LOCAL_REPLY = 128
 """Tokens. The demos' answers are shorter, and a small model that rambles on would hold up its whole batch."""
 _WIDTH = 100
