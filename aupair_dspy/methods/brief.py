@@ -49,7 +49,9 @@ class Brief:
         """Say why mining found nothing, given which scores it `pooled`."""
         scores = [trial.score for trial in self.mine.guesses.values()]
         if not scores:
-            cause = "the cap did not allow one first guess. Raise max_calls or max_cost"
+            cause = (
+                "the cap did not allow one first guess. Raise max_calls or max_cost, or lower the model's max_tokens"
+            )
         elif min(scores) == 1:
             cause = f"all {len(scores)} first guesses were right. Add harder examples, or try a cheaper model"
         elif not self.mine.pool:

@@ -93,7 +93,7 @@ def read(path: Path) -> Iterator[Record]:
                         f"{path} has format {record['version']}, and this release reads up to {VERSION}. "
                         "Upgrade aupair-dspy."
                     )
-                intact = int(record["crc"], 16) == zlib.crc32(line[_BODY:-1])
+                intact = int(record["crc"], 16) == zlib.crc32(line[_BODY:].rstrip())
             except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
                 intact = False
             if not intact:
