@@ -3,7 +3,7 @@
     python benchmarks/selection.py shares --plot docs/selection.svg
 
 The default recipe runs as a whole compile through DSPy. Its rivals get its candidates and validation problems, and all
-of its calls but the first guesses. Scores are exact expectations on 2,000 held-out problems. Seeds below 200 were used
+of its calls but the first guesses. Scores are exact expectations on 2,000 held-out problems. Seeds below 300 were used
 for tuning.
 """
 
@@ -143,7 +143,7 @@ def plot(study, budgets, path):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tables", nargs="+", choices=("shares", "floor", "attempts"))
-    parser.add_argument("--seeds", type=int, nargs=2, default=(200, 212), metavar=("FROM", "TO"))
+    parser.add_argument("--seeds", type=int, nargs=2, default=(300, 312), metavar=("FROM", "TO"))
     parser.add_argument("--processes", type=int, default=2)
     parser.add_argument("--plot", help="where to draw gain against calls (needs matplotlib)")
     arguments = parser.parse_args()

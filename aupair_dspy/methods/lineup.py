@@ -15,7 +15,7 @@ from aupair_dspy.moves import Afresh, Move, Pair, Resample, shorten
 from aupair_dspy.plan import Plan
 from aupair_dspy.runner import Job, Trial
 from aupair_dspy.selection import RESAMPLE, Arm, Cell, Choice, Option, Position, Race, Table, delivered
-from aupair_dspy.selection.proof import PROMISING
+from aupair_dspy.selection.proof import CLEAR, LIKELY, PROMISING
 from aupair_dspy.summary import Step, Summary
 
 SET_SIZES = (2, 4, 8)
@@ -26,6 +26,7 @@ _FEWEST_PROBLEMS = 12
 _CALLS_A_CELL = 2.2
 
 NO_HELP = "No example did clearly better than resampling, so the portfolio is best-of-n."
+DOUBTFUL = "The examples' lead over resampling may be luck, so the portfolio may do no better than best-of-n."
 NO_AGREEMENT = (
     "Answers never agree and the verifier cannot tell them apart, so more attempts would buy nothing: the portfolio "
     "makes the best single attempt. To use more, pass verifier=, such as aupair_dspy.Judge()."
@@ -71,12 +72,12 @@ class Lineup:
         n = 1 if futile else n
         while len(choices) < min(n, _BEFORE_SETS):
             choices.append(self._fill(choices, n, _SETS_WEIGHT))
-        opening = self._try_sets(choices, n) if self._race.proof.lead >= PROMISING else choices[0]
+        opening = self._try_sets(choices, n) if self._race.proof.lead > PROMISING else choices[0]
         if opening.arm != choices[0].arm:
             choices = [opening]
-        while len(choices) < n and self._race.proof.lead >= PROMISING:
+        while len(choices) < n and self._race.proof.lead > PROMISING:
             choices.append(self._fill(choices, n, 0.0))
-        if not self._race.proof.holds:
+        if self._race.proof.lead < LIKELY:
             return Plan([Resample()] * n, n, summary=self._summary([], NO_AGREEMENT if futile else NO_HELP))
         return self._plan([choice.arm for choice in choices], n, opening, futile)
 
@@ -189,7 +190,8 @@ class Lineup:
         helped = any(arm.move != RESAMPLE for arm in picked)
         fixed = [self.moves[arm.move] for arm in opening.ranking if arm in opening.earned]
         few_shot = next((list(move.fixed) for move in fixed if move.fixed and not move.repairs), [])
-        note = NO_AGREEMENT if futile else None if helped else NO_HELP
+        doubt = DOUBTFUL if self._race.proof.lead < CLEAR else None
+        note = NO_AGREEMENT if futile else doubt if helped else NO_HELP
         return Plan(moves + [Resample()] * (n - len(moves)), n, few_shot=few_shot, summary=self._summary(picked, note))
 
     def _summary(self, picked: Sequence[Arm], note: str | None) -> Summary:

@@ -6,8 +6,11 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 
-PROMISING, CERTAIN = 0.5, 2.7
-"""Standard errors at which to go on past the first positions, and to stop gathering proof."""
+PROMISING, LIKELY, CLEAR, CERTAIN = 0.0, 1.0, 2.0, 2.7
+"""Standard errors past which to go on after the first positions, keep the picks, trust them, and stop gathering proof.
+
+The bar for keeping them is low, since useless examples cost some tokens while missing useful ones costs answers.
+"""
 
 
 class Proof:
@@ -30,12 +33,3 @@ class Proof:
         """By how many standard errors the leaders are ahead."""
         spread = math.hypot(*self._sums.values())
         return math.fsum(self._sums.values()) / spread if spread else 0.0
-
-    @property
-    def holds(self) -> bool:
-        """Whether to keep the picks.
-
-        Useless examples cost some tokens, while missing useful ones costs answers. Few problems can hide a large gain,
-        so they need to show less.
-        """
-        return self.lead >= min(1.65, max(1.25, math.sqrt(len(self._sums)) / 6))

@@ -55,7 +55,7 @@ def test_a_useless_reply_scores_zero_and_the_run_goes_on(useless, engine):
     with Server(lambda call: useless if parse(call.turns[-1])[0] == 4 else learner(call)) as server:
         compiled = compiled_with(server.lm(engine=engine), **SMALL)
     assert len(server.calls) == sum(compiled.summary.calls.values()) <= 120
-    assert compiled.summary.steps[-1].score == 15 / 16
+    assert compiled.summary.steps[-1].score == 1 - 1 / compiled.summary.problems
 
 
 @pytest.mark.parametrize("engine", ["litellm", "auto"])
