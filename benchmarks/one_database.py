@@ -20,7 +20,7 @@ queries = sorted({example.sql for example in examples})
 held_out = set(random.Random(0).sample(queries, len(queries) * 2 // 5))
 
 dspy.configure(lm=LocalLM(max_tokens=96, cache=False))
-optimizer = AuPair(TextToSQL(), n=3, max_calls=220, run_dir=f"runs/{name}")
+optimizer = AuPair(TextToSQL(), n=3, max_calls=170, run_dir=f"runs/{name}")
 compiled = optimizer.compile(
     dspy.Predict("question, schema -> sql"), trainset=[example for example in examples if example.sql not in held_out]
 )

@@ -15,8 +15,13 @@ from aupair_dspy.selection.table import Arm, Cell, Table, delivered
 
 _LOOKAHEAD = 2
 _FUTURES = 6
+_LATER_WEIGHT = 0.85
+"""The weight of the whole portfolio against the prefix that ends here, in the cost of a false accept."""
 _KIND_SPREAD, _SIZE_SPREAD = 0.7, 0.3
 """How much strengths are expected to differ between kinds, and with each doubling of the examples."""
+
+_Block = tuple[list[int], list[tuple[float, float]]]
+"""A problem's cells: their rows, and for each its gain and how far it was accepted falsely."""
 
 
 class Position:
@@ -41,16 +46,17 @@ class Position:
         self._row = {arm: row for row, arm in enumerate(arms)}
         self._before = [table.attempts(problem, picked) for problem in range(size)]
         self.open = [problem for problem, cells in enumerate(self._before) if self._is_open(cells, bool(picked))]
-        self._gains: dict[int, tuple[list[int], list[float]]] = {}
+        self._gains: dict[int, _Block] = {}
         self._features = self._describe(size)
         self.refresh(self.open)
 
     def refresh(self, problems: Collection[int]) -> None:
         """Take in new cells on these problems."""
         self._gains |= {problem: self._gains_on(problem) for problem in problems}
+        self._stake = self._forfeit()
         blocks = [self._gains[problem] for problem in self.open]
         rows = np.array([row for block in blocks for row in block[0]], dtype=int)
-        gains = np.array([gain for block in blocks for gain in block[1]], dtype=float)
+        gains = np.array([gain - self._stake * lost for block in blocks for gain, lost in block[1]], dtype=float)
         columns = np.repeat(np.arange(len(blocks)), [len(block[0]) for block in blocks]).astype(int)
         self.evidence = Evidence.of(rows, columns, gains, (len(self.arms), len(self.open)))
         self.belief = Belief.of(self.evidence, self._features, self._individuality)
@@ -62,7 +68,8 @@ class Position:
 
     def gains(self, problem: int) -> dict[Arm, float]:
         """Return what each arm that has met an open problem gained there."""
-        return {self.arms[row]: gain for row, gain in zip(*self._gains[problem], strict=True)}
+        rows, gains = self._gains[problem]
+        return {self.arms[row]: gain - self._stake * lost for row, (gain, lost) in zip(rows, gains, strict=True)}
 
     def headroom(self, row: int) -> float:
         """Return the most that any arm could add over this one, which is what it has not yet been seen to solve."""
@@ -75,6 +82,16 @@ class Position:
         measured = np.bincount(groups, len(self.open) - self.unmeasured)
         return list({groups[row]: row for row in reversed(rows) if measured[groups[row]] < least}.values())
 
+    def _forfeit(self) -> float:
+        """Return what a false accept costs, where a right answer gains 1.
+
+        It ends the attempts, so it loses what resampling would still have got, while a right answer only adds the rest.
+        """
+        cells = [cell for problem in self.open if (cell := self.table.columns[problem].get(self.arms[0]))]
+        chance = (sum(cell.score for cell in cells) + 0.5) / (len(cells) + 2)
+        later = _LATER_WEIGHT * (1 - (1 - chance) ** max(0, self._remaining - 1))
+        return later / (1 - later)
+
     def _is_open(self, cells: Sequence[Cell], follows: bool) -> bool:
         if not cells:
             return not follows
@@ -82,22 +99,19 @@ class Position:
             return max(cell.score for cell in cells) < 1
         return not settled([cell.verdict for cell in cells], self._remaining)
 
-    def _gains_on(self, problem: int) -> tuple[list[int], list[float]]:
+    def _gains_on(self, problem: int) -> _Block:
         before, column = self._before[problem], self.table.columns[problem]
         rows = [self._row[arm] for arm in column if arm in self._row]
         cells = [column[self.arms[row]] for row in rows]
         if self._remaining <= 0:
             best = max((cell.score for cell in before), default=0.0)
-            return rows, [max(0.0, cell.score - best) for cell in cells]
+            return rows, [(max(0.0, cell.score - best), 0.0) for cell in cells]
         # A vote that nobody shares is no vote. Without it most cells are alike, and each kind is worked out once.
         votes = Counter(cell.verdict.vote for cell in before + cells)
         cells = [c if c.verdict.vote is None or votes[c.verdict.vote] > 1 else _unvoted(c) for c in cells]
-        # Under voting an attempt may only pay once later ones agree with it, and a false accept only costs what later
-        # ones would have got. So half of the weight goes to the result after two more attempts, for which other arms'
-        # answers to this problem stand in.
-        matters = any(votes[vote] > 1 for vote in votes if vote) or any(
-            c.verdict.accepted and c.score < 1 for c in cells
-        )
+        # Under voting an attempt may only pay once later ones agree with it. So half of the weight goes to the result
+        # after two more attempts, for which other arms' answers to this problem stand in.
+        matters = any(votes[vote] > 1 for vote in votes if vote)
         ahead, draw = min(_LOOKAHEAD, self._remaining - 1), random.Random(problem)
         futures = [draw.choices(cells, k=ahead) for _ in range(_FUTURES)] if cells and ahead and matters else [[]]
 
@@ -106,7 +120,7 @@ class Position:
 
         without = value(before)
         gains = {cell: value([*before, cell]) - without for cell in set(cells)}
-        return rows, [gains[cell] for cell in cells]
+        return rows, [(gains[cell], (1 - cell.score) * cell.verdict.accepted) for cell in cells]
 
     def _describe(self, size: int) -> np.ndarray:
         """Return each arm's kind and size, whether it is a repeat, and its example's record on other cells.
