@@ -1,7 +1,7 @@
 """Hands jobs to the process that runs a model.
 
-The model has a process of its own because CTranslate2 cannot be interrupted while it reads a prompt, and because its
-callback for each token would compete with the caller's threads for the interpreter.
+The model has a process of its own so that Ctrl-C ends it at once, and so that its work on each token does not compete
+with the caller's threads for the interpreter.
 """
 
 from __future__ import annotations
@@ -16,7 +16,6 @@ import sys
 import threading
 from concurrent.futures import Future
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 from dspy import lm15
@@ -24,6 +23,8 @@ from dspy import lm15
 from aupair_dspy.local.weights import converted
 
 _MOST_CORES = 8  # Beyond this, memory bandwidth is the limit.
+# With huge pages, all the room that is set aside for a batch would become resident.
+_ENVIRONMENT = {"NUMPY_MADVISE_HUGEPAGE": "0", "ORT_DISABLE_TELEMETRY": "1", "TOKENIZERS_PARALLELISM": "false"}
 
 
 @dataclass(frozen=True)
@@ -62,13 +63,11 @@ class Written:
 class _Runner:
     def __init__(self, model: str) -> None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        script = Path(__file__).with_name("worker.py")
         self.process = subprocess.Popen(
-            [sys.executable, "-P", script, converted(model), str(min(cores, _MOST_CORES))],
+            [sys.executable, "-P", "-m", f"{__package__}.worker", converted(model), str(min(cores, _MOST_CORES))],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            # Without the allocator's cache, a third of the time goes to page faults.
-            env={"CT2_CPU_ALLOCATOR_CACHE_MB": "256", "TOKENIZERS_PARALLELISM": "false", **os.environ},
+            env={**os.environ, **_ENVIRONMENT, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
         )
         self.jobs: Any = self.process.stdin
         self.pending: dict[int, Future[Written]] = {}

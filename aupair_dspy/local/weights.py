@@ -1,4 +1,4 @@
-"""Downloads a model and converts it to CTranslate2 int8, once."""
+"""Downloads a model and converts it to an ONNX graph with int8 weights, once."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import hashlib
 import json
 import logging
 import shutil
-from functools import partial
+from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -18,9 +18,9 @@ from aupair_dspy.errors import SetupError
 logger = logging.getLogger(__name__)
 
 _SHORT_NAMES = {size.lower(): f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B")}
-_PACKAGES = ("ctranslate2", "filelock", "huggingface_hub", "platformdirs", "safetensors", "tokenizers")
+_PACKAGES = ("huggingface_hub", "ml_dtypes", "onnx", "onnxruntime", "safetensors", "tokenizers")
 _SOURCES = ("config.json", "tokenizer.json", "*.safetensors")
-_LAYOUT = 3  # Raise this when a conversion would write something else.
+_LAYOUT = "onnx-1"  # Change this when a conversion would write something else.
 _SUPPORTED = "a Llama-architecture chat model in ChatML format, such as SmolLM2"
 
 
@@ -58,13 +58,16 @@ def converted(model: str) -> Path:
 
 
 def _place(model: str) -> Path:
-    """Name the cache folder so that a model retrained in place is converted again."""
+    """Name the cache folder so that a model retrained in place is converted again.
+
+    Journals know the model by this name, so the stamp must stay as it is.
+    """
     from platformdirs import user_cache_path
 
     files = sorted(file for pattern in _SOURCES for file in Path(model).glob(pattern))
-    stamp = [_LAYOUT, model, [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]]
+    stamp = [3, model, [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]]
     digest = hashlib.sha256(json.dumps(stamp).encode()).hexdigest()[:12]
-    return user_cache_path("aupair") / "models" / f"{Path(model).name}-{digest}"
+    return user_cache_path("aupair") / "models" / _LAYOUT / f"{Path(model).name}-{digest}"
 
 
 def _fetch(model: str) -> Path:
@@ -101,19 +104,15 @@ def _read_config(source: Path) -> dict[str, Any]:
     return {**config, **rope}
 
 
-def _read_tensors(source: Path) -> dict[str, Any]:
-    from safetensors import deserialize
+def _tensors(source: Path) -> Callable[[str], np.ndarray]:
+    """Return a function that reads one tensor by its short name, so that the whole model is never held as floats."""
+    import ml_dtypes  # noqa: F401 - teaches numpy bfloat16
+    from safetensors import safe_open
 
-    tensors = {}
-    for file in source.glob("*.safetensors"):
-        for name, tensor in deserialize(file.read_bytes()):  # type: ignore[no-untyped-call]
-            data = tensor.pop("data")
-            if tensor["dtype"] == "BF16":  # numpy lacks this type, which is the upper half of a float32.
-                values: Any = (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32)
-            else:
-                values = np.frombuffer(data, {"F16": "<f2", "F32": "<f4"}[tensor["dtype"]]).astype(np.float32)
-            tensors[name.removeprefix("model.").removesuffix(".weight")] = values.reshape(tensor["shape"])
-    return tensors
+    files: list[Any] = [safe_open(file, "numpy") for file in source.glob("*.safetensors")]
+    homes = {name.removeprefix("model.").removesuffix(".weight"): (f, name) for f in files for name in f.keys()}  # noqa: SIM118
+    homes.setdefault("lm_head", homes["embed_tokens"])
+    return lambda short: np.asarray(homes[short][0].get_tensor(homes[short][1]), np.float32)
 
 
 def _convert(source: Path, target: Path) -> None:
@@ -122,58 +121,17 @@ def _convert(source: Path, target: Path) -> None:
         raise SetupError(f"{source} has no {' and no '.join(lacking)}. Name {_SUPPORTED}.")
     from tokenizers import Tokenizer
 
+    from aupair_dspy.local import graph
+
     tokenizer = Tokenizer.from_file(str(source / "tokenizer.json"))
     if tokenizer.token_to_id("<|im_end|>") is None:
         raise SetupError(f"{source} does not use the ChatML format. Name {_SUPPORTED}.")
     logger.info("Converting the model to int8. This happens once.")
-    spec = _spec(config, _read_tensors(source))
-    spec.register_vocabulary([tokenizer.id_to_token(i) or f"<unused{i}>" for i in range(config["vocab_size"])])
-    spec.config.bos_token, spec.config.eos_token, spec.config.unk_token = "<|im_start|>", "<|im_end|>", "<|endoftext|>"
-    spec.config.layer_norm_epsilon = config["rms_norm_eps"]
-    spec.config.add_attribute("context", config["max_position_embeddings"])
-    spec.validate()
-    target.mkdir()
-    spec.save(str(target))
-    shutil.copyfile(source / "tokenizer.json", target / "tokenizer.json")
-
-
-def _spec(config: dict[str, Any], tensors: dict[str, Any]) -> Any:
-    from ctranslate2 import specs
-
     heads = config["num_attention_heads"]
-    shared_heads = config.get("num_key_value_heads", heads)
-    spec = specs.TransformerDecoderModelSpec.from_config(
-        config["num_hidden_layers"],
-        heads,
-        activation=specs.Activation.SWISH,
-        ffn_glu=True,
-        rms_norm=True,
-        rotary_dim=0,
-        rotary_interleave=False,
-        rotary_base=config.get("rope_theta", 10_000),
-        num_heads_kv=None if shared_heads == heads else shared_heads,
-    )
-    # On x86 without VNNI, sums of full int8 products overflow. The 135M and 360M models bear that, but the 1.7B model
-    # writes noise, so wide models give up a bit.
-    quantize = partial(_quantize, largest=127 if config["hidden_size"] < 1024 else 63)
-    decoder = spec.decoder
-    decoder.scale_embeddings = False
-    quantize(decoder.embeddings, tensors["embed_tokens"])
-    quantize(decoder.projection, tensors.get("lm_head", tensors["embed_tokens"]))
-    decoder.layer_norm.gamma = tensors["norm"]
-    for index, layer in enumerate(decoder.layer):
-        at, attention = f"layers.{index}", layer.self_attention
-        attention.layer_norm.gamma = tensors.pop(f"{at}.input_layernorm")
-        quantize(attention.linear[0], np.concatenate([tensors.pop(f"{at}.self_attn.{x}_proj") for x in "qkv"]))
-        quantize(attention.linear[1], tensors.pop(f"{at}.self_attn.o_proj"))
-        layer.ffn.layer_norm.gamma = tensors.pop(f"{at}.post_attention_layernorm")
-        quantize(layer.ffn.linear_0, tensors.pop(f"{at}.mlp.gate_proj"))
-        quantize(layer.ffn.linear_0_noact, tensors.pop(f"{at}.mlp.up_proj"))
-        quantize(layer.ffn.linear_1, tensors.pop(f"{at}.mlp.down_proj"))
-    return spec
-
-
-def _quantize(layer: Any, weights: Any, *, largest: int) -> None:
-    """Give a layer its weights as int8, with each row scaled to reach `largest`."""
-    layer.weight_scale = (largest / np.maximum(np.abs(weights).max(axis=1), 1e-9)).astype(np.float32)
-    layer.weight = np.rint(weights * layer.weight_scale[:, None]).astype(np.int8)
+    config["context"] = config["max_position_embeddings"]
+    config["head_dim"] = config.get("head_dim") or config["hidden_size"] // heads
+    config["num_key_value_heads"] = config.get("num_key_value_heads") or heads
+    target.mkdir()
+    graph.write(config, _tensors(source), target / "model.onnx")
+    (target / "config.json").write_text(json.dumps(config), encoding="utf-8")
+    shutil.copyfile(source / "tokenizer.json", target / "tokenizer.json")

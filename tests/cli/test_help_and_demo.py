@@ -75,7 +75,7 @@ def test_the_code_demo_reports_a_model_that_solves_nothing(desk):
 
 
 def test_the_demo_says_what_to_install(desk, monkeypatch):
-    monkeypatch.setitem(sys.modules, "ctranslate2", None)
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
     desk.fails("demo", saying=r"pip install '\.\[local\]'")
     desk.fails("demo", "chess", saying="installed are: code, sql")
 

@@ -1,29 +1,52 @@
-from dataclasses import asdict
-
+import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aupair_dspy.local.runner import Job
-from aupair_dspy.local.worker import Row, loop_length, next_batch
+from aupair_dspy.errors import SetupError
+from aupair_dspy.local.weights import converted, full_name
+
+pytest.importorskip("onnxruntime", reason="The local extra is not installed.")
+from aupair_dspy.local.decoder import Decoder
+from aupair_dspy.local.row import loop_length
 
 
-def row(length, temperature=0.0):
-    return Row(asdict(Job((), temperature=temperature)), ["x"] * length, 10)
+@pytest.fixture(scope="module")
+def folder():
+    try:
+        return converted(full_name("135M"))
+    except SetupError as error:
+        pytest.skip(str(error))
 
 
-@given(st.lists(st.builds(row, st.integers(1, 120) | st.integers(1, 8000), st.sampled_from([0.0, 1.0])), min_size=1))
-def test_a_batch_holds_the_oldest_row_and_only_rows_like_it(waiting):
-    batch = next_batch(waiting)
-    lengths = [len(each.prompt) for each in batch]
-    assert batch[0] is waiting[0]
-    assert len({each.job["temperature"] for each in batch}) == 1
-    assert max(lengths) - min(lengths) <= 48
-    assert len(batch) == 1 or len(batch) * lengths[0] <= 2000
+def start(decoder, tokens, room=100):
+    """Start a row, and return the tokens that it has yet to read."""
+    assert decoder.make_room(room)
+    return tokens[decoder.add(tokens) :]
 
 
-def test_rows_that_can_share_a_batch_do():
-    waiting = [row(100), row(60), row(110, 1.0), row(130), row(140), row(400)]
-    assert [len(each.prompt) for each in next_batch(waiting)] == [100, 130, 140]
+def test_a_row_reads_the_same_alone_as_with_a_remembered_prefix_in_a_changing_batch(folder):
+    tokens = list(range(1000, 1021))
+    alone = Decoder(folder, 1)
+    expected = [alone.step([token])[0] for token in [*start(alone, tokens), 7, 8, 9]]
+
+    crowd = Decoder(folder, 1)
+    start(crowd, [*tokens[:-1], 5])
+    [last] = start(crowd, tokens)
+    found = [crowd.step([5, last])[1]]
+    crowd.remove(0)  # The row moves to the first slot.
+    found.append(crowd.step([7])[0])
+    start(crowd, list(range(2000, 2009)), room=600)  # The state is made anew, with more room.
+    found += [crowd.step([token, 3])[0] for token in (8, 9)]
+    np.testing.assert_allclose(found, expected, atol=1e-3)
+
+
+def test_equal_tokens_after_another_prefix_are_not_taken_from_memory(folder):
+    tokens = list(range(1000, 1013))
+    used, new = Decoder(folder, 1), Decoder(folder, 1)
+    start(used, [5, *tokens[1:]])
+    used.remove(0)
+    np.testing.assert_allclose(used.step(start(used, tokens)), new.step(start(new, tokens)), atol=1e-3)
 
 
 @given(st.lists(st.integers(0, 9), max_size=30), st.integers(1, 100))

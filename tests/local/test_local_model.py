@@ -145,6 +145,6 @@ def test_a_folder_without_a_usable_model_is_refused(lm, tmp_path, monkeypatch, c
 
 
 def test_a_missing_extra_says_what_to_install(monkeypatch):
-    monkeypatch.setitem(sys.modules, "ctranslate2", None)
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(SetupError, match=r"pip install '\.\[local\]'"):
         LocalLM()
