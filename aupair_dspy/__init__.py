@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from aupair_dspy.conformance import check_domain
     from aupair_dspy.data import load_examples
     from aupair_dspy.domain import Domain, Verdict
+    from aupair_dspy.evaluation import paired_interval
     from aupair_dspy.judge import Judge
     from aupair_dspy.metric import find_domain
     from aupair_dspy.moves import Afresh, Library, Move, Nearest, Pair, Repair, Resample, Solved
@@ -21,6 +22,7 @@ _HOMES = {
     "conformance": "check_domain",
     "data": "load_examples",
     "domain": "Domain Verdict",
+    "evaluation": "paired_interval",
     "judge": "Judge",
     "metric": "find_domain",
     "moves": "Afresh Library Move Nearest Pair Repair Resample Solved",
@@ -52,6 +54,7 @@ __all__ = [
     "check_domain",
     "find_domain",
     "load_examples",
+    "paired_interval",
 ]
 
 
