@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import random
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from aupair_dspy.attempt import Problem, Program
 from aupair_dspy.errors import SetupError
 from aupair_dspy.moves import Move, Pair, Repair, Resample, Solved
 from aupair_dspy.runner import Job, Runner, Trial
+from aupair_dspy.selection import WAVE
 
 ROUND = 64
 """The most attempts between two decisions. It does not depend on the threads, so neither does the result."""
@@ -27,6 +28,7 @@ class Wrong:
     problem: Problem
     trial: Trial
     tries: int = 0
+    fixes: list[Mapping[str, Any]] = field(default_factory=list)
 
 
 class Mine:
@@ -59,7 +61,7 @@ class Mine:
         """Get first guesses in order until there are `enough` or the budget is spent. Return those newly guessed."""
         runner, guessed = self.runner, list[Problem]()
         waiting = [problem for problem in problems if problem.id not in self.guesses]
-        while waiting and not enough() and (size := min(left(), ROUND if self.guesses else FIRST_ROUND)):
+        while waiting and not enough() and (size := min(self._room(left), ROUND if self.guesses else FIRST_ROUND)):
             batch, waiting = waiting[:size], waiting[size:]
             # Only a run of the program shows what its predictor is given, so even a given guess may need one.
             run = [p for p in batch if p.guess is None or not runner.program.is_single_call]
@@ -102,7 +104,7 @@ class Mine:
         pooled = sorted({w.problem.id: w for w in self.pool}.values(), key=lambda w: w.problem.id in labels)
         waiting = [w for w in pooled if w.problem.id not in labels or not whole <= labels[w.problem.id].keys()]
         needed = bool(waiting)
-        while waiting and (size := min(left(), ROUND)):
+        while waiting and (size := min(self._room(left), ROUND)):
             batch, waiting = waiting[:size], waiting[size:]
             trials = self.runner.round([Job(wrong.problem, Resample(), program=teacher) for wrong in batch])
             for wrong, trial in zip(batch, trials, strict=True):
@@ -116,15 +118,26 @@ class Mine:
         model tends to copy the answer that it is asked to repair.
         """
         while not enough() and (waiting := [wrong for wrong in self.pool if wrong.tries < patience]):
-            batch = self._random.sample(waiting, min(len(waiting), left(), ROUND // 2))
-            if not batch:
+            tries = self._draw_tries(waiting, min(self._room(left), ROUND // 2), patience if paper else 0)
+            if not tries:
                 return
-            jobs = [Job(w.problem, self._next_move(w, k, paper), w.tries, w.trial.attempt.as_guess) for w in batch]
-            for wrong, job, trial in zip(batch, jobs, self.runner.round(jobs), strict=True):
+            jobs = [Job(w.problem, self._next_move(w, k, paper), take, w.trial.attempt.as_guess) for w, take in tries]
+            for (wrong, _), job, trial in zip(tries, jobs, self.runner.round(jobs), strict=True):
                 wrong.tries += 1
                 self._consider(wrong, trial, "model")
                 if trial and trial.dropped and job.move:
                     k = min(k, max(1, len(job.move.fixed) - trial.dropped))
+
+    def _room(self, left: Left) -> int:
+        """Return the attempts that a phase has left, in whole waves unless the budget is too small to round."""
+        return WAVE * round(left() / WAVE) if self.runner.share()() >= 8 * WAVE else left()
+
+    def _draw_tries(self, waiting: Sequence[Wrong], most: int, patience: int) -> list[tuple[Wrong, int]]:
+        """Draw pooled answers, each with the number of its try. A pool under a wave gets several, up to `patience`."""
+        size = WAVE * (len(waiting) // WAVE) or len(waiting)
+        batch = self._random.sample(waiting, min(size, most))
+        again = [(w, w.tries + more) for more in range(1, WAVE) for w in batch if w.tries + more < patience]
+        return [(wrong, wrong.tries) for wrong in batch] + again[: max(0, min(most, WAVE) - len(batch))]
 
     def _next_move(self, wrong: Wrong, k: int, paper: bool) -> Move:
         if wrong.tries % 2 and not paper:
@@ -135,11 +148,14 @@ class Mine:
     def _consider(self, wrong: Wrong, trial: Trial | None, origin: str) -> None:
         if trial is None or trial.score <= wrong.trial.score or not (fix := self._shown(trial)):
             return
+        if fix in wrong.fixes:
+            return
+        wrong.fixes.append(fix)
         self._keep_pair(wrong, fix, trial.attempt.verdict.score, origin)
         if trial.score == 1:
             self._keep_solved(wrong.problem, fix)
             self.pool = [other for other in self.pool if other.problem is not wrong.problem]
-        else:
+        elif wrong in self.pool:
             self.pool = [other for other in self.pool if other is not wrong] + [Wrong(wrong.problem, trial)]
 
     def _shown(self, trial: Trial) -> dict[str, Any]:

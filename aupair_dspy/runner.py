@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import dspy
@@ -14,6 +15,7 @@ import dspy
 from aupair_dspy import judging
 from aupair_dspy.attempt import Draw, Guess, Problem, Program
 from aupair_dspy.domain import Domain, Verdict
+from aupair_dspy.errors import AuPairError
 from aupair_dspy.metric import MetricDomain
 from aupair_dspy.moves import Move, Resample, shorten
 from aupair_dspy.plain import digest, plain
@@ -21,8 +23,11 @@ from aupair_dspy.run.account import Account, CappedError, Usage
 from aupair_dspy.run.gate import Tab
 from aupair_dspy.run.journal import Record
 from aupair_dspy.run.progress import Progress
-from aupair_dspy.run.threads import map_all
+from aupair_dspy.run.threads import Pool, Seats
 from aupair_dspy.series import NO_ANSWER, Attempt
+
+_BACKLOG = 4
+"""Jobs under way for each of the user's threads: one runs the program, and the rest wait for that or for a verdict."""
 
 
 class Job(NamedTuple):
@@ -43,6 +48,7 @@ class Trial:
         inputs: The target predictor's own inputs, if it was called and the attempt was part of mining.
         outputs: Its own outputs, likewise.
         dropped: How many of the move's examples overflowed the context.
+        records: The journal's records of the attempt and of its verdict, by key.
     """
 
     attempt: Attempt
@@ -50,19 +56,28 @@ class Trial:
     inputs: Mapping[str, Any] | None
     outputs: Mapping[str, Any]
     dropped: int
+    records: Mapping[str, Record] = field(default_factory=dict, repr=False, compare=False)
+
+
+Round = Sequence[Future[Trial | None]]
+"""Jobs that have been started."""
 
 
 class Runner:
     """Runs jobs, and says how many more the plan allows.
 
     The plan counts answers, whether they came from the model, a cache or the journal, and never retries. So it takes
-    the same course in every run.
+    the same course in every run, also when rounds overlap: a round counts by estimate from its `start` until its
+    `finish`, however early its answers come.
+
+    Up to `threads` jobs run the program while up to `threads` others are judged, so neither waits for the other.
 
     Attributes:
         planned_calls: The answers that the plan allows in all.
         planned_cost: What they may be worth, in dollars.
         tracing: Whether trials keep the target predictor's own inputs and outputs.
         ledger: What all distinct attempts and verdicts so far took.
+        pool: The threads that run jobs.
         last_error: Why the latest attempt without an answer had none.
     """
 
@@ -79,7 +94,10 @@ class Runner:
         self._each = (float(len(program.predictors)), 0.0)
         self._capped_in: str | None = None
         self._done: dict[str, Future[Record]] = {}
-        self._unbooked: list[Record] = []
+        self._booked: set[str] = set()
+        self._unfinished = 0
+        self.pool = Pool(_BACKLOG * threads)
+        self._asking, self._judging = Seats(threads), Seats(threads)
         self._lock = threading.Lock()
 
     @property
@@ -95,16 +113,28 @@ class Runner:
         def left() -> int:
             calls_each, worth_each = self._each
             by_money = (worth - self.ledger.worth) / worth_each if worth_each else math.inf
-            attempts = min((asked - self.ledger.asked) / calls_each, by_money)
+            attempts = min((asked - self.ledger.asked) / calls_each, by_money) - self._unfinished
             return 0 if self._capped_in == self.progress.phase else max(0, math.ceil(attempts - 0.5))
 
         return left
 
     def round(self, jobs: Sequence[Job]) -> list[Trial | None]:
         """Run jobs on the threads. One that a hard cap stopped gives `None`."""
-        trials = map_all(self._trial_within_caps, jobs, self.threads)
+        return self.finish(self.start(jobs))
+
+    def start(self, jobs: Sequence[Job]) -> Round:
+        """Queue jobs behind those of earlier rounds."""
+        self._unfinished += len(jobs)
+        return self.pool.submit(self._trial_within_caps, jobs)
+
+    def finish(self, started: Round) -> list[Trial | None]:
+        """Wait for a round, and enter what it took in the ledger."""
+        trials = self.pool.results(started)
+        self._unfinished -= len(started)
         self.account.journal.sync()
-        records, self._unbooked = self._unbooked, []
+        used = {key: record for trial in trials if trial for key, record in trial.records.items()}
+        records = [record for key, record in used.items() if key not in self._booked]
+        self._booked.update(used)
         usage = Usage.total(
             Usage(**record[name]) for record in records for name in ("usage", "scoring") if name in record
         )
@@ -118,6 +148,7 @@ class Runner:
 
     def trial(self, job: Job) -> Trial:
         """Run one job in this thread, unless it has been run before."""
+        records: dict[str, Record] = {}
         if job.move is None:
             prediction, answer = judging.cleaned(self.domain, dspy.Prediction(**job.problem.guess or {}))
             record: Record = {"answer": plain(answer), "verdict": self._judge(job.problem, prediction, answer)}
@@ -125,14 +156,15 @@ class Runner:
             program = job.program or self.program
             draw = Draw(program, job.problem, job.move, take=job.take, guess=job.guess, seed=self.seed)
             key = draw.id if job.program is None else f"teacher-{draw.id}"
-            record = self._once("attempt", key, lambda: self._attempt(draw, key))
+            record = records[key] = self._once("attempt", key, lambda: self._attempt(draw, key))
         verdict, score, usage = NO_ANSWER, 0.0, Usage(**record.get("usage", {}))
         if record["verdict"] is not None:
-            judged = self._once("verdict", record["verdict"], None)
+            judged = records[record["verdict"]] = self._once("verdict", record["verdict"], None)
             verdict, score = Verdict(**judged["verdict"]), judged["score"]
             usage = Usage.total([usage, Usage(**judged["usage"])])
         attempt = Attempt(job.move, record["answer"], verdict, record.get("error"), usage)
-        return Trial(attempt, score, record.get("inputs"), record.get("outputs", {}), record.get("dropped", 0))
+        inputs, outputs = record.get("inputs"), record.get("outputs", {})
+        return Trial(attempt, score, inputs, outputs, record.get("dropped", 0), records)
 
     def _trial_within_caps(self, job: Job) -> Trial | None:
         try:
@@ -144,9 +176,24 @@ class Runner:
             error.add_note(f'While working on the example "{shorten(job.problem.text)}".')
             raise
 
+    @contextmanager
+    def _seated(self, seats: Seats) -> Iterator[None]:
+        """Wait for a seat. Once some job has failed, no program starts, but answers that are paid for are judged."""
+        with seats:
+            if self.account.closed.is_set() or (self.pool.errors and seats is self._asking):
+                raise AuPairError("The run was stopped.")
+            try:
+                yield
+            except CappedError:
+                raise
+            except BaseException as error:
+                self.pool.errors.append(error)  # Before the seat is given to the next job.
+                raise
+
     def _attempt(self, draw: Draw, key: str) -> Record:
         tab = Tab(self.account, key, self.progress.phase)
-        answer = draw.run(tab)
+        with self._seated(self._asking):
+            answer = draw.run(tab)
         record: Record = {"phase": tab.phase, "problem": draw.problem.id, "move": draw.move.id, "take": draw.take}
         record |= {"usage": vars(tab.usage), "dropped": answer.dropped, "answer": {}, "verdict": None}
         # Mining under a raised cap may come back for any plain answer.
@@ -164,8 +211,9 @@ class Runner:
 
         def judge() -> Record:
             verifying, scoring = (Tab(self.account, key + part, self.progress.phase) for part in ("v", "s"))
-            verdict = judging.verify(self.domain, problem, prediction, verifying)
-            scored = judging.score(self.domain, problem.example or dspy.Example(), prediction, scoring)
+            with self._seated(self._judging):
+                verdict = judging.verify(self.domain, problem, prediction, verifying)
+                scored = judging.score(self.domain, problem.example or dspy.Example(), prediction, scoring)
             record = {"verdict": vars(verdict), "score": scored.score, "feedback": scored.feedback}
             return record | {"usage": vars(verifying.usage), "scoring": vars(scoring.usage)}
 
@@ -185,7 +233,6 @@ class Runner:
                 record = work()
                 self.account.journal.append(kind, key, **record)
             future.set_result(record or {})
-            self._unbooked.append(record or {})
         except BaseException as error:
             del self._done[key]
             future.set_exception(error)

@@ -55,6 +55,7 @@ def running(
             bounded_tariff(lm, recipe.prices)
     with journal.opened(path, header) as record:
         account = Account(max_calls or math.inf, max_cost, recipe.prices, record, retries=RETRIES, window=FIRST_WINDOW)
+        account.widest = threads
         account.closed = dspy.settings.get("aupair_cancelled") or account.closed
         progress = Progress(account, expected_calls, visible=recipe.progress)
         try:

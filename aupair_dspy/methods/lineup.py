@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from statistics import fmean
 
@@ -13,7 +13,7 @@ from aupair_dspy.domain import Verdict, settled
 from aupair_dspy.methods.brief import Brief
 from aupair_dspy.moves import Afresh, Move, Pair, Resample, shorten
 from aupair_dspy.plan import Plan
-from aupair_dspy.runner import Job, Trial
+from aupair_dspy.runner import Job, Round, Trial
 from aupair_dspy.selection import RESAMPLE, Arm, Cell, Choice, Option, Position, Race, Table, delivered
 from aupair_dspy.selection.proof import CLEAR, LIKELY, PROMISING
 from aupair_dspy.summary import Step, Summary
@@ -143,15 +143,17 @@ class Lineup:
             found.append(self._race.choose(Position(self.table, picked, [arms[0], *singles], size, 0), share))
         return found
 
-    def _measure(self, cells: Sequence[tuple[Arm, int]]) -> int:
+    def _measure(self, cells: Sequence[tuple[Arm, int]]) -> Callable[[], int]:
         jobs = {}
         for arm, place in cells[: self.runner.share()()]:
             move, first = self.moves[arm.move], self._given.get(place) or self._openings.get((self.table.first, place))
             if first or not move.repairs:
                 jobs[arm, place] = Job(self.problems[place], move, arm.take, first.attempt.as_guess if first else None)
-        trials = {
-            cell: trial for cell, trial in zip(jobs, self.runner.round(list(jobs.values())), strict=True) if trial
-        }
+        started = self.runner.start(list(jobs.values()))
+        return lambda: self._enter(list(jobs), started)
+
+    def _enter(self, cells: Sequence[tuple[Arm, int]], started: Round) -> int:
+        trials = {cell: trial for cell, trial in zip(cells, self.runner.finish(started), strict=True) if trial}
         for (arm, place), trial in trials.items():
             self._keep(arm, place, trial)
             self._fits[arm.move] += -1 if trial.dropped else 1

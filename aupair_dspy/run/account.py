@@ -65,6 +65,7 @@ class Account:
         cost: Dollars paid for answers.
         held: The worst case of requests that are in flight, or that ended in a way that may have been billed.
         window: How many requests may be in flight. It halves under rate limits and grows with answers.
+        widest: The most that it grows to.
         closed: Once set, no request is admitted.
         failures: Requests that have failed since the last answer.
     """
@@ -76,6 +77,7 @@ class Account:
     phase_caps: Mapping[str, int] = field(default_factory=dict)
     retries: int = 0
     window: float = math.inf
+    widest: float = math.inf
     closed: threading.Event = field(default_factory=threading.Event)
 
     def __post_init__(self) -> None:
@@ -112,7 +114,7 @@ class Account:
                 raise AuPairError("The run was stopped.")
             if short and not self._in_flight:
                 raise CappedError("The cap on calls or money has been reached.")
-            if short or len(self._in_flight) + 1 > self.window:
+            if short or len(self._in_flight) + 1 > min(self.window, self.widest):
                 return None
             self.journal.append("sent", self._last + 1, worst=worst, phase=phase)
             self._last += 1
@@ -128,7 +130,7 @@ class Account:
             self.by_phase[phase] -= cached
             self.cost += cost or 0.0
             self.answered, self.failures = True, 0
-            self.window += 1 / self.window if self._slowed_at else 1
+            self.window += 1 / self.window if self._slowed_at else FIRST_WINDOW - 1
         self.journal.append("ended", number, cost=cost, cached=cached, unsure=False, **record)
 
     def fail(self, number: int, error: BaseException, *, unsure: bool, rate_limited: bool) -> None:

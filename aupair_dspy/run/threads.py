@@ -2,10 +2,12 @@
 
 import asyncio
 import contextvars
+import functools
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -31,29 +33,90 @@ async def off_loop(work: Callable[[], R]) -> R:
     return await asyncio.wrap_future(start(work))
 
 
-def map_all(work: Callable[[T], R], items: Sequence[T], threads: int) -> list[R]:
-    """Apply `work` to the items, `threads` at a time, and return the results in order.
+class Pool:
+    """Starts work in the order given, on up to `size` threads that end when there is none. After an error none starts.
 
-    After an error no item starts. Those under way finish first, as they are paid for, unless the error is Ctrl-C.
+    Attributes:
+        errors: What the work has raised, the earliest first.
     """
+
+    def __init__(self, size: int) -> None:
+        self.errors: list[BaseException] = []
+        self._size, self._working = size, 0
+        self._waiting: deque[tuple[Callable[[], Any], Future[Any]]] = deque()
+        self._changed = threading.Condition()
+
+    def submit(self, work: Callable[[T], R], items: Sequence[T]) -> list[Future[R]]:
+        """Queue `work` on each of the items, to run in the caller's context."""
+        futures = [Future[R]() for _ in items]
+        tasks = [functools.partial(contextvars.copy_context().run, work, item) for item in items]
+        with self._changed:
+            self._waiting.extend(zip(tasks, futures, strict=True))
+            more = min(len(items), self._size - self._working)
+            self._working += more
+        for _ in range(more):
+            start(self._drain)
+        return futures
+
+    def results(self, futures: Sequence[Future[R]]) -> list[R]:
+        """Wait for the results, or raise the pool's first error.
+
+        Work that is under way then finishes first, as it is paid for, unless the error is Ctrl-C.
+        """
+        try:
+            for future in futures:
+                future.exception()
+        except BaseException as error:
+            self.errors.insert(0, error)
+            raise
+        if self.errors:
+            with self._changed:
+                self._changed.wait_for(lambda: not self._working)
+            raise self.errors[0]
+        return [future.result() for future in futures]
+
+    def _drain(self) -> None:
+        while True:
+            with self._changed:
+                if not self._waiting:
+                    self._working -= 1
+                    self._changed.notify_all()
+                    return
+                task, future = self._waiting.popleft()
+            try:
+                future.set_result(None if self.errors else task())
+            except BaseException as error:
+                self.errors.append(error)
+                future.set_result(None)
+
+
+class Seats:
+    """Lets `count` threads in at once, in the order of their coming. A semaphore would let latecomers push in."""
+
+    def __init__(self, count: int) -> None:
+        self._free = count
+        self._waiting: deque[threading.Event] = deque()
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if self._free:
+                self._free -= 1
+                return
+            self._waiting.append(turn := threading.Event())
+        turn.wait()
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            if self._waiting:
+                self._waiting.popleft().set()
+            else:
+                self._free += 1
+
+
+def map_all(work: Callable[[T], R], items: Sequence[T], threads: int) -> list[R]:
+    """Apply `work` to the items, `threads` at a time, and return the results in order. Errors are as in `Pool`."""
     if len(items) == 1:
         return [work(items[0])]
-    results: dict[int, R] = {}
-    errors: list[BaseException] = []
-    places = iter(range(len(items)))
-
-    def drain() -> None:
-        while not errors and (place := next(places, None)) is not None:
-            try:
-                results[place] = work(items[place])
-            except BaseException as error:
-                errors.append(error)
-
-    try:
-        for worker in [start(drain) for _ in range(min(threads, len(items)))]:
-            worker.result()
-    except BaseException as error:
-        errors.insert(0, error)
-    if errors:
-        raise errors[0]
-    return [results[place] for place in range(len(items))]
+    pool = Pool(threads)
+    return pool.results(pool.submit(work, items))

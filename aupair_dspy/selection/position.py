@@ -36,11 +36,13 @@ class Position:
     Attributes:
         open: The problems on which this attempt would be made.
         examples: How many examples each arm shows.
+        is_last: Whether no position follows, so that its cells serve no other.
     """
 
     def __init__(self, table: Table, picked: Sequence[Arm], arms: Sequence[Arm], size: int, remaining: int) -> None:
         self.table, self.arms, self._remaining = table, list(arms), remaining
         self.examples = np.array([table.options[arm.move].examples for arm in arms])
+        self.is_last = remaining == 1
         self._kinds = np.unique([table.options[arm.move].kind for arm in arms], return_inverse=True)[1]
         self._individuality = np.array([table.options[arm.move].individuality for arm in arms])
         self._row = {arm: row for row, arm in enumerate(arms)}

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,9 +12,13 @@ from aupair_dspy.selection.position import Position
 from aupair_dspy.selection.proof import CERTAIN, Proof
 from aupair_dspy.selection.table import Arm, Table
 
-Measure = Callable[[Sequence[tuple[Arm, int]]], int]
-"""Puts cells, each an arm and a problem, into the table, and returns how many it could afford."""
+Cells = Sequence[tuple[Arm, int]]
+"""Each an arm and a problem."""
+Measure = Callable[[Cells], Callable[[], int]]
+"""Starts on cells. Calling the result waits for them, puts them in the table, and says how many could be afforded."""
 
+WAVE = 16
+"""Rounds come in multiples of this, the default number of threads: a smaller one would take just as long."""
 OPTIMISM = 1.2
 """Standard errors added to an arm's strength when choosing what to measure."""
 LAST_HOPE, WORTHWHILE = 3.0, 0.004
@@ -22,6 +27,8 @@ EDGE = 0.3
 """Standard errors by which an arm must beat resampling to take a position."""
 BATCH = 2
 """Cells that an arm gets in one round."""
+_OVERLAP, _MOST_AHEAD = 48, 3
+"""For each so many cells that a race has to go, it decides without waiting for one more round, up to so many."""
 _PROOF_ROUND = 32
 _LEADERS = 3
 _UNSEAT = 1.5
@@ -58,6 +65,7 @@ class Race:
         self.table, self._measure = table, measure
         self.proof = Proof()
         self._fresh: list[tuple[Arm, int]] = []
+        self._pending: deque[tuple[Cells, Callable[[], int]]] = deque()
         self._random = np.random.default_rng(abs(seed))
 
     def choose(self, position: Position, left: Callable[[], int], incumbent: Arm | None = None) -> Choice:
@@ -69,39 +77,55 @@ class Race:
         """
         if not position.open:
             return Choice(position.arms[0], (), frozenset(), finished=True)
-        size = int(np.clip(16 * round(left() / 128), 16, 1024))
         held = None if incumbent not in position.arms else position.arms.index(incumbent)
-        while True:
-            pick, cells = self._pick(position, held), self._next_round(position, size)
-            spare = left() - position.unmeasured[pick] // 2
-            if not cells or spare <= 0 or not self._ask(position, cells[:spare]):
-                break
-        finished = not cells
+        finished = self._run(position, left, held)
+        filling = not (finished and position.is_last)
+        pick = self._pick(position, held)
         # The leader of many is partly lucky. The cells that it has not met are needed anyway, and check it afresh.
         for _ in range(_CHECKS):
-            self._ask(position, self._cells(position, pick, len(position.open)))
-            self._prove(position)
+            self._check(position, pick, filling)
             pick, checked = self._pick(position, held), pick
             if pick == checked:
                 break
-        self._ask(position, self._cells(position, pick, len(position.open)))
+        self._ask(position, self._cells(position, pick, len(position.open)), filling)
+        # Where nothing gains, the arm with the fewest cells looks best. That is no reason to replace the incumbent.
+        if held is not None and not any(position.gains(p).get(position.arms[pick], 0) > 0 for p in position.open):
+            pick = held
+            self._ask(position, self._cells(position, pick, len(position.open)), filling)
         self._fresh = []
         ranked = [row for row in self._by_merit(position) if position.unmeasured[row] < len(position.open)]
         earned = frozenset(position.arms[row] for row in ranked if self._earns(position, row))
         return Choice(position.arms[pick], tuple(position.arms[row] for row in ranked), earned, finished)
 
-    def _prove(self, position: Position) -> None:
-        """Compare the fresh cells with resampling, for as long as there is doubt."""
+    def _run(self, position: Position, left: Callable[[], int], held: int | None) -> bool:
+        """Race until only the leader's cells are left to pay for. Return whether it ended for want of hope instead."""
+        size = WAVE * int(np.clip(round(left() / 16 / WAVE), 1, 32))
+        while True:
+            hopeful = self._has_hope(position)
+            spare = WAVE * round((left() - position.unmeasured[self._pick(position, held)] // 2) / WAVE)
+            cells = self._hopes(position, min(size, spare)) if hopeful else []
+            if not cells and not self._pending:
+                return not hopeful
+            self._send(position, cells)
+            ahead = min((spare - len(cells)) // _OVERLAP, _MOST_AHEAD) if cells else 0
+            if not self._receive(position, keep=ahead):
+                self._receive(position)
+                return False
+
+    def _check(self, position: Position, pick: int, filling: bool) -> None:
+        """Measure `pick` on every open problem, and compare fresh cells with resampling as long as there is doubt."""
+        cells, floor = self._cells(position, pick, len(position.open)), position.arms[0]
         # One cell for each problem: many against the same draw of resampling would only magnify that draw's luck.
-        latest = {problem: arm for arm, problem in self._fresh}
-        floor, fresh, self._fresh = position.arms[0], [(arm, problem) for problem, arm in latest.items()][::-1], []
-        for start in range(0, len(fresh), _PROOF_ROUND):
-            if self.proof.lead >= CERTAIN:
-                return
-            cells = fresh[start : start + _PROOF_ROUND]
-            self._ask(position, [(floor, p) for _, p in cells if floor not in self.table.columns[p]])
-            gains = [(problem, arm, position.gains(problem)) for arm, problem in cells]
+        latest = {problem: arm for arm, problem in [*self._fresh, *self._of_leaders(position, cells)]}
+        fresh = [(arm, problem) for problem, arm in latest.items()][::-1]
+        for start in range(0, max(1, len(fresh)), _PROOF_ROUND):
+            compared = fresh[start : start + _PROOF_ROUND] if self.proof.lead < CERTAIN else []
+            cells += [(floor, p) for _, p in compared if floor not in self.table.columns[p]]
+            self._ask(position, list(dict.fromkeys(cells)), filling)
+            gains = [(problem, arm, position.gains(problem)) for arm, problem in compared]
             self.proof.add((p, found[arm] - found[floor]) for p, arm, found in gains if arm in found and floor in found)
+            cells = []
+        self._fresh = []
 
     def _earns(self, position: Position, row: int) -> bool:
         return row > 0 and position.belief.lead(row, 0) >= EDGE
@@ -119,37 +143,68 @@ class Race:
             leader = held
         return leader if self._earns(position, leader) else 0
 
-    def _next_round(self, position: Position, size: int) -> list[tuple[Arm, int]]:
-        """Return cells for the arms with the best hopes, or none if no hope is worth a call."""
-        belief, leader = position.belief, self._by_merit(position)[0]
+    def _room(self, position: Position) -> np.ndarray:
         # Gains are skewed: an arm that already looks strong has more room above it than a weak one.
-        room = belief.error * np.sqrt(np.maximum(1 + belief.mean - np.median(belief.mean), 0.2))
-        hope = belief.mean + OPTIMISM * room + self._random.random(len(room)) * 1e-6
-        rows = [row for row in self._ranked(position, hope) if position.unmeasured[row]]
-        # Where nothing has gained yet, nothing seems able to; so every kind gets a look, whatever the model expects.
-        needed = position.neglected(rows, _FIRST_LOOK)
-        rivals = [row for row in rows if row != leader]
-        best_hope = (belief.mean + LAST_HOPE * room)[rivals].max(initial=-np.inf) - belief.mean[leader]
-        untried = (position.unmeasured[rivals] == len(position.open)).any()
-        if position.headroom(leader) < WORTHWHILE or not (needed or untried or position.worth(best_hope) > WORTHWHILE):
-            return []
-        chosen = list(dict.fromkeys(needed + rows))[: size // BATCH]
-        return [cell for row in chosen for cell in self._cells(position, row, size // len(chosen))]
+        belief = position.belief
+        return np.asarray(belief.error * np.sqrt(np.maximum(1 + belief.mean - np.median(belief.mean), 0.2)))
 
-    def _cells(self, position: Position, row: int, count: int) -> list[tuple[Arm, int]]:
+    def _has_hope(self, position: Position) -> bool:
+        """Whether any hope is worth a call."""
+        mean, merits = position.belief.mean, self._by_merit(position)
+        leader, rows = merits[0], [row for row in merits if position.unmeasured[row]]
+        rivals = [row for row in rows if row != leader]
+        best_hope = (mean + LAST_HOPE * self._room(position))[rivals].max(initial=-np.inf) - mean[leader]
+        untried = (position.unmeasured[rivals] == len(position.open)).any()
+        promising = untried or position.worth(best_hope) > WORTHWHILE or position.neglected(rows, _FIRST_LOOK)
+        return position.headroom(leader) >= WORTHWHILE and bool(promising)
+
+    def _hopes(self, position: Position, size: int, beside: Cells = ()) -> list[tuple[Arm, int]]:
+        """Return up to `size` cells for the arms with the best hopes, other than those under way or `beside` them."""
+        room = self._room(position)
+        hope = position.belief.mean + OPTIMISM * room + self._random.random(len(room)) * 1e-6
+        rows = [row for row in self._ranked(position, hope) if position.unmeasured[row]]
+        taken = {*beside, *(cell for cells, _ in self._pending for cell in cells)}
+        busy = {arm for arm, _ in taken}
+        # Where nothing has gained yet, nothing seems able to; so every kind gets a look, whatever the model expects.
+        chosen = dict.fromkeys(position.neglected(rows, _FIRST_LOOK) + rows)
+        each, cells = max(BATCH, -(-size // max(1, len(chosen)))), list[tuple[Arm, int]]()
+        for row in sorted(chosen, key=lambda row: position.arms[row] in busy):
+            if len(cells) >= size:
+                break
+            cells += self._cells(position, row, min(each, size - len(cells)), taken)
+        return cells
+
+    def _cells(
+        self, position: Position, row: int, count: int, taken: Collection[tuple[Arm, int]] = ()
+    ) -> list[tuple[Arm, int]]:
         """Draw open problems that the arm has not met, each in proportion to how well it tells arms apart."""
         arm, cells = position.arms[row], list[tuple[Arm, int]]()
         for place in np.argsort(self._random.exponential(size=len(position.open)) / position.evidence.variances):
             if len(cells) == count:
                 break
-            if arm not in self.table.columns[position.open[place]]:
+            if arm not in self.table.columns[position.open[place]] and (arm, position.open[place]) not in taken:
                 cells.append((arm, position.open[place]))
         return cells
 
-    def _ask(self, position: Position, cells: Sequence[tuple[Arm, int]]) -> bool:
+    def _of_leaders(self, position: Position, cells: Cells) -> Cells:
         leaders = {position.arms[row] for row in self._by_merit(position)[:_LEADERS] if row}
-        if not cells or not self._measure(cells):
-            return False
-        self._fresh += [cell for cell in cells if cell[0] in leaders]
-        position.refresh({problem for _, problem in cells})
-        return True
+        return [cell for cell in cells if cell[0] in leaders]
+
+    def _ask(self, position: Position, cells: Cells, filling: bool) -> None:
+        """Measure cells that are needed. If `filling`, the race goes on in the rest of their last wave."""
+        if cells:
+            self._send(position, [*cells, *self._hopes(position, -len(cells) % WAVE * filling, cells)])
+            self._receive(position)
+
+    def _send(self, position: Position, cells: Cells) -> None:
+        if cells:
+            self._pending.append((cells, self._measure(cells)))
+            self._fresh += self._of_leaders(position, cells)
+
+    def _receive(self, position: Position, keep: int = 0) -> bool:
+        """Take in all rounds but the latest `keep`. Return whether something of each could be afforded."""
+        rounds = [self._pending.popleft() for _ in range(len(self._pending) - keep)]
+        counts = [wait() for _, wait in rounds]
+        if any(counts):
+            position.refresh({problem for cells, _ in rounds for _, problem in cells})
+        return all(counts)
