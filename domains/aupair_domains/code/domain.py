@@ -8,6 +8,7 @@ import difflib
 import hashlib
 import math
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,14 +19,14 @@ from aupair_dspy.errors import DataError, SetupError
 
 from .extraction import find_program
 from .feedback import short
-from .grading import Grader, missing_modules
+from .grading import Grader, Outcomes, missing_modules
 from .outputs import Comparison
 from .project.bug import Bug
 from .project.splice import find_answer
 from .project.workshop import PathLike, Settings, Workshop, read_command
 from .sandbox import Limits, LocalSandbox, Sandbox
 from .suites import FORMS, Case, PytestFile, Test, read_tests, sources
-from .syntax import DEFINITIONS, MAX_CHARACTERS, binding, parse
+from .syntax import DEFINITIONS, MAX_CHARACTERS, binding, parse, parse_shared
 
 if TYPE_CHECKING:
     import dspy
@@ -35,6 +36,9 @@ PROJECT_INPUTS = ("file", "public_tests", "function", "source", "repo")
 # Not on the domain itself, as a copy of it may be taken to another machine.
 _found_modules: WeakKeyDictionary[CodeRepair, set[str]] = WeakKeyDictionary()
 _workshops: WeakKeyDictionary[CodeRepair, Workshop] = WeakKeyDictionary()
+_outcomes: WeakKeyDictionary[CodeRepair, Outcomes] = WeakKeyDictionary()
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_outcomes.clear)  # Another thread may have held a lock.
 
 
 class CodeRepair(Domain):
@@ -181,7 +185,7 @@ class CodeRepair(Domain):
         if len(code) > MAX_CHARACTERS:
             return Verdict(0.0, f"The answer is longer than {MAX_CHARACTERS:,} characters.")
         try:
-            tree = parse(code)
+            tree = parse_shared(code)
         except SyntaxError as error:
             line = f" on line {error.lineno} (`{short(error.text.strip())}`)" if error.text else ""
             return Verdict(0.0, f"The program does not compile. SyntaxError: {error.msg}{line}")
@@ -190,12 +194,13 @@ class CodeRepair(Domain):
         limits = dataclasses.replace(self.limits, seconds=self.timeout)
         expected = [test.output for test in tests if isinstance(test, Case)]
         comparison = Comparison(expected, tolerance=self.tolerance, strict_lines=self.strict_lines)
-        grader = Grader(code, str(problem or ""), self.sandbox, limits, comparison)
+        known = _outcomes.get(self) or _outcomes.setdefault(self, Outcomes())
+        grader = Grader(code, str(problem or ""), self.sandbox, limits, comparison, known)
         if not tests:
             if failure := grader.load_failure():
                 return Verdict(0.5, f"Failed at {failure}")
-            return Verdict(1.0, "The program loads. There are no tests to run.", vote=_digest(_shape(tree)))
-        outcomes = list(grader.outcomes(tests))
+            return Verdict(1.0, "The program loads. There are no tests to run.", vote=_digest(_shape(parse(code))))
+        outcomes = grader.outcomes(tests)
         failures = [outcome.failure for outcome in outcomes if outcome.failure]
         passed = len(outcomes) - len(failures)
         report = f"Passed {passed} of {len(outcomes)} tests." + (f" First failure: {failures[0]}" if failures else "")

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from .revision import assemble, is_program, statements_of, text_of
-from .syntax import MAX_CHARACTERS, lines_of, reads_stdin, try_parse
+from .syntax import MAX_CHARACTERS, lines_of, parse_shared, reads_stdin
 
 MAX_BLOCKS = 100
 OPENING = re.compile(r"(?:[ \t]*|[^`'\"#]*?(?:'\w[^`'\"#]*?)*[^`'\"\s] ?)(`{3,}+|~{3,}+) ?([\w+#.-]*+)[^`]*")
@@ -63,7 +63,9 @@ def _unwrap(text: str) -> str:
 
 def _is_code(text: str) -> bool:
     """Tell whether text parses, and not merely because a heading such as `Solution` is a name."""
-    if (tree := try_parse(text)) is None:
+    try:
+        tree = parse_shared(text)
+    except SyntaxError:
         return False
     words = [node.value for node in tree.body if isinstance(node, ast.Expr)]
     words += [node.target for node in tree.body if isinstance(node, ast.AnnAssign) and not node.value]

@@ -3,29 +3,36 @@
 from __future__ import annotations
 
 import ast
+import hashlib
 import json
 import re
 import secrets
-from collections.abc import Iterable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+from cachetools import LRUCache
 
 from aupair_dspy.errors import DataError, OutageError
 
 from . import feedback, harness
 from .instrument import Guarded, guard
 from .outputs import Comparison
-from .sandbox import Job, Limits, Result, Sandbox
+from .sandbox import Job, Limits, LocalSandbox, Result, Sandbox
+from .spreading import spread
 from .suites import Case, PytestFile, Test, sources
 from .syntax import reads_stdin
 
 Notes = dict[str, Any]
+T = TypeVar("T")
 
 SCRIPT = """
 __import__("random").seed(0)
 __file__ = __import__("sys").argv[0] = "solution.py"
-exec(compile(__import__("pathlib").Path(__file__).read_text("utf-8"), __file__, "exec"))
+exec(compile(open(__file__, "rb", 0).read().decode(), __file__, "exec"))
 """
 FIND_MODULES = """
 import importlib.util, sys
@@ -40,10 +47,33 @@ class Outcome:
     Attributes:
         failure: The test and what went wrong, or "" for a pass.
         answered: Whether the program came back with a value, right or wrong.
+        loaded: Whether the program was loaded, for a test that imports it.
+        count: How many tests pytest found.
     """
 
     failure: str = ""
     answered: bool = True
+    loaded: bool = True
+    count: int = 1
+
+
+class Outcomes:
+    """The latest outcomes, so that a public test which is also a hidden one runs once for an answer."""
+
+    def __init__(self) -> None:
+        self._known: LRUCache[bytes, Outcome] = LRUCache(4096)
+        self._lock = threading.Lock()
+
+    def get(self, key: bytes) -> Outcome | None:
+        """Return the outcome, if it is still known."""
+        with self._lock:
+            return self._known.get(key)
+
+    def keep(self, key: bytes, outcome: Outcome) -> Outcome:
+        """Remember an outcome, and return it."""
+        with self._lock:
+            self._known[key] = outcome
+        return outcome
 
 
 @dataclass(frozen=True)
@@ -55,26 +85,32 @@ class Grader:
     sandbox: Sandbox
     limits: Limits
     comparison: Comparison
+    known: Outcomes
 
-    def outcomes(self, tests: Sequence[Test]) -> Iterator[Outcome]:
-        """Yield one outcome for each test, and for each test in a pytest file."""
+    def outcomes(self, tests: Sequence[Test]) -> list[Outcome]:
+        """Return one outcome for each test, and for each test in a pytest file."""
         subjects = self._subjects(sources(tests))
-        unloadable = None
-        for test in tests:
+        if isinstance(tests[0], PytestFile):
+            source = tests[0].test
+            first = self._trial("pytests", source, subjects=subjects, place=0)
+            places = range(1, first.count)
+            return [first, *self._map(lambda n: self._trial("pytests", source, subjects=subjects, place=n), places)]
+        # Loading does not depend on the test, so a hang there is waited for only once.
+        block = next((test for test in tests if isinstance(test, Guarded)), None)
+        opening = block and self._trial("blocks", block, subjects=subjects)
+
+        def outcome(test: Any) -> Outcome:
             if isinstance(test, Case):
-                yield self._case(test)
-            elif isinstance(test, PytestFile):
-                yield from self._pytest(test.test, subjects)
-            elif unloadable:  # Loading does not depend on the test, so a hang there is waited for only once.
-                yield unloadable
-            else:
-                outcome, notes = self._trial("blocks", test, subjects=subjects)
-                unloadable = None if "loaded" in notes else outcome
-                yield outcome
+                return self._case(test)
+            if opening and (test is block or not opening.loaded):
+                return opening
+            return self._trial("blocks", test, subjects=subjects)
+
+        return self._map(outcome, tests)
 
     def load_failure(self) -> str:
         """Say why the program cannot be loaded, or return "". A script may well fail for want of input."""
-        outcome, notes = self._trial("blocks", Guarded(), subjects=[])
+        outcome, notes = self._attempt("blocks", Guarded(), {"subjects": []})
         wants_input = notes.get("error") in ("EOFError", "ValueError", "IndexError", "StopIteration", "SystemExit")
         return "" if wants_input and reads_stdin(self.code) else outcome.failure
 
@@ -84,11 +120,32 @@ class Grader:
         others = {name for test in tests for name in test.builtins}
         return sorted(alone | {name for name in others if re.search(rf"(`|\b(def|class) ){name}\b", self.problem)})
 
+    def _map(self, function: Callable[[T], Outcome], items: Sequence[T]) -> list[Outcome]:
+        # How many jobs another sandbox can take at once has nothing to do with this machine's cores.
+        return spread(function, items) if isinstance(self.sandbox, LocalSandbox) else list(map(function, items))
+
+    @cached_property
+    def _setting(self) -> bytes:
+        return hashlib.sha256(ascii((self.code, self.limits, id(self.sandbox))).encode()).digest()
+
+    def _key(self, *test: object) -> bytes:
+        return hashlib.sha256(self._setting + ascii(test).encode()).digest()
+
     def _case(self, case: Case) -> Outcome:
+        # The rules for a near miss depend on the other cases, so only a crash or an exact match holds in any suite.
+        anywhere = self._key(case.input, case.output)
+        here = self._key(anywhere, self.comparison.rules())
+        if outcome := self.known.get(anywhere) or self.known.get(here):
+            return outcome
         stdin = case.input.replace("\r\n", "\n").encode(errors="replace")
         result = self.sandbox.run(
             Job(("python", "-c", SCRIPT), {"solution.py": self.code.encode()}, stdin, self.limits)
         )
+        exact = result.stdout.decode(errors="surrogateescape").rstrip("\n") == case.output.rstrip("\n")
+        key = anywhere if exact or result.exceeded or result.status else here
+        return self.known.keep(key, self._judge_case(case, result))
+
+    def _judge_case(self, case: Case, result: Result) -> Outcome:
         name = f"input {feedback.short(repr(case.input[:1000]))}"
         error = "" if result.exceeded else feedback.traceback_of(result.stderr, self.code)
         if result.exceeded or result.status:
@@ -100,20 +157,19 @@ class Grader:
             return Outcome(f"{name}: {difference}" + (error and f"; it {error}"), answered=bool(printed.strip()))
         return Outcome()
 
-    def _pytest(self, test: Guarded, subjects: list[str]) -> Iterator[Outcome]:
-        place, count = 0, 1
-        while place < count:
-            outcome, notes = self._trial("pytests", test, subjects=subjects, place=place)
-            if place == 0:
-                count = notes.get("count", 1)
-                if "uncollected" in notes and not notes.get("test_line"):
-                    self._prove_pytest()
-            if count == 0:
+    def _trial(self, runner: str, test: Guarded, **spec: object) -> Outcome:
+        key = self._key(runner, test.original, spec)
+        if outcome := self.known.get(key):
+            return outcome
+        outcome, notes = self._attempt(runner, test, spec)
+        if spec.get("place") == 0:
+            if "uncollected" in notes and not notes.get("test_line"):
+                self._prove_pytest()
+            if notes.get("count") == 0:
                 raise DataError(
                     "pytest finds no test that is not skipped. Add a function whose name starts with test_."
                 )
-            yield outcome
-            place += 1
+        return self.known.keep(key, replace(outcome, loaded="loaded" in notes, count=notes.get("count", 1)))
 
     def _prove_pytest(self) -> None:
         """Raise unless pytest works in this sandbox, so that its own breakdown is not blamed on an answer."""
@@ -122,7 +178,7 @@ class Grader:
         if not passed:
             raise OutageError(f"pytest does not work in the sandbox: {notes.get('uncollected', notes.get('message'))}")
 
-    def _trial(self, runner: str, test: Guarded, **spec: object) -> tuple[Outcome, Notes]:
+    def _attempt(self, runner: str, test: Guarded, spec: dict[str, object]) -> tuple[Outcome, Notes]:
         passed, notes, result = self._run(self.code, runner, test, spec)
         if not (notes or result.exceeded):
             # Either the harness did not start, which is no score, or the answer wiped its notes.
@@ -147,7 +203,9 @@ class Grader:
         }
         files = {"solution.py": code.encode(), "spec": json.dumps(spec).encode(), "secret": secret}
         preload = ("pytest", "unittest", "pdb") if runner == "pytests" else ()
-        result = self.sandbox.run(Job(harness.command(runner), files, limits=self.limits, preload=preload))
+        prelude = harness.prelude(runner)
+        command = ("python", "-c", prelude + harness.START)
+        result = self.sandbox.run(Job(command, files, limits=self.limits, preload=preload, prelude=prelude))
         notes: Notes = {}
         for note in result.stdout.split(mark.encode(), 10)[1:]:
             with suppress(ValueError, TypeError):

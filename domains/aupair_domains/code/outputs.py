@@ -33,6 +33,10 @@ class Comparison:
         have = "nothing" if have is None or got == [""] else repr(have)
         return where + contrast("no more" if want is None else repr(want), have)
 
+    def rules(self) -> tuple[object, ...]:
+        """Return all that `difference` depends on besides its arguments."""
+        return self.tolerance, self._plain_lists, sorted(self._float_columns)
+
     @cached_property
     def _float_columns(self) -> set[int]:
         """Where in a line floats are expected. Judges print a whole value there as `1`, and answers as `1.000`."""

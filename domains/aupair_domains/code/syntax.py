@@ -8,6 +8,7 @@ import re
 import sys
 import threading
 import warnings
+from functools import lru_cache
 
 MAX_CHARACTERS = 1_000_000
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -31,6 +32,12 @@ def parse(source: str, *, strict: bool = False) -> ast.Module:
             return ast.parse(source, "<aupair>")
         except (ValueError, RecursionError, MemoryError) as error:
             raise SyntaxError("invalid characters" if isinstance(error, ValueError) else "nested too deeply") from error
+
+
+@lru_cache(maxsize=1)
+def parse_shared(source: str) -> ast.Module:
+    """Like `parse`, for a tree that will not be changed. An answer is read to find it, and at once again to judge it."""
+    return parse(source)
 
 
 def try_parse(source: str) -> ast.Module | None:

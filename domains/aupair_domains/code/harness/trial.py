@@ -17,7 +17,7 @@ from typing import Any
 
 from .honesty import ATOMS, Inspector, holds
 
-PID = getpid()
+PID = 0  # Set when the test starts, as these definitions may have been run before the fork.
 
 
 class Names(dict[str, Any]):
@@ -27,6 +27,11 @@ class Names(dict[str, Any]):
 
     def __missing__(self, name: str) -> Any:
         return self.program[name]
+
+
+# A process runs one trial. These are made ahead of it, as copying them after the fork would touch many pages.
+NAMES = Names(vars(builtins), math=math)
+ORIGINALS: list[tuple[Any, dict[str, Any]]] = [(math, dict(vars(math)))]
 
 
 class Trial:
@@ -41,12 +46,12 @@ class Trial:
         self.inspector = Inspector(self.spec["test"])
         self.values: dict[int, Any] = {}
         self.fraud = ""
-        self.originals: list[tuple[Any, dict[str, Any]]] = []
-        self.protect(math)
+        self.originals = ORIGINALS
         for name in self.spec["imports"]:
             with suppress(ImportError):
                 self.protect(import_module(name))
-        self.names = Names(vars(builtins), math=math, __guard__=self.guard, __import__=_import)
+        self.names = NAMES
+        self.names.update(__guard__=self.guard, __import__=_import)
 
     def note(self, **facts: object) -> None:
         """Tell the parent something at once, as the test may never end."""
@@ -63,8 +68,8 @@ class Trial:
         module.__file__ = "solution.py"
         self.names.program = vars(module)
         self.names.program["__builtins__"] = builtins
-        with open("solution.py", encoding="utf-8") as source:  # noqa: PTH123
-            code = compile(source.read(), "solution.py", "exec", dont_inherit=True)
+        with open("solution.py", "rb", buffering=0) as source:  # noqa: PTH123
+            code = compile(source.read().decode(), "solution.py", "exec", dont_inherit=True)
         random.seed(0)
         exec(code, vars(module))
         sys.settrace(None)

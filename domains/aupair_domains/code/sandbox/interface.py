@@ -42,6 +42,8 @@ class Job:
         limits: What the job may use.
         preload: Trusted modules that a `python -c` command will import. It is a hint that a sandbox may ignore.
         readable: Files and folders of this machine that the job may also read and run, such as another interpreter.
+        prelude: The start of the source of `python -c`, if that is trusted and only imports and defines things. It is
+            a hint that a sandbox may run that part once, and fork each job from there.
     """
 
     command: tuple[str, ...]
@@ -50,6 +52,7 @@ class Job:
     limits: Limits = Limits()
     preload: tuple[str, ...] = ()
     readable: tuple[str, ...] = ()
+    prelude: str = ""
 
 
 @dataclass(frozen=True)

@@ -44,29 +44,34 @@ IOCTLS = (termios.TCGETS, termios.TIOCGWINSZ, termios.FIONREAD, termios.FIONBIO,
 SIGNALLING_FCNTLS = (8, 15, 1024, 1026)  # F_SETOWN, F_SETOWN_EX, F_SETLEASE, F_NOTIFY
 PR_SET_PDEATHSIG, PR_SET_NAME, PR_SET_CHILD_SUBREAPER = 1, 15, 36
 CAPABILITY_VERSION, CAP_DAC_READ_SEARCH = 0x20080522, 2
-SECCOMP_GET_NOTIF_SIZES = 3
+SECCOMP_SET_MODE_FILTER = 1
 
 
 class Confinement:
     """Prepared once in the server, whose own rights it reduces, and entered by each job."""
 
     def __init__(self, root: Path, readable: list[str]) -> None:
-        self.files = _file_rules(root, [*SYSTEM.split(), *readable])
-        self.calls = _job_filter()
+        with _file_rules(root, [*SYSTEM.split(), *readable]) as files:
+            self.rules, truncates = os.dup(files.fileno()), AccessFS.TRUNCATE in files.handled_fs
+        self.calls = _job_filter().program
+        program = ctypes.byref(_Program(len(self.calls) // 8, self.calls))
+        # Going through the bindings would touch, and so copy, many more of the pages that a fork inherits.
+        self.restrict = _longs(syscall_nr("landlock_restrict_self"), self.rules, 0)
+        self.load = (*_longs(syscall_nr("seccomp"), SECCOMP_SET_MODE_FILTER, FilterFlag.NEW_LISTENER), program)
+        self.tie = _longs(syscall_nr("prctl"), PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
         _drop_capabilities()
-        _prctl(PR_SET_CHILD_SUBREAPER, 1)
-        _server_filter(landlock_truncates=AccessFS.TRUNCATE in self.files.handled_fs).load()
+        _system_call(*_longs(syscall_nr("prctl"), PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
+        _server_filter(landlock_truncates=truncates).load()  # This also gives up new privileges, for jobs too.
 
     def enter(self) -> int:
         """Confine this process for good. Return the descriptor on which its supervised calls arrive."""
-        _prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
-        self.files.restrict()
-        self.files.close()
-        listener = self.calls.load()
-        if listener is None:
-            raise OSError("seccomp gave no listener")
-        with listener:
-            return os.dup(listener.fileno())
+        _system_call(*self.tie)
+        _system_call(*self.restrict)
+        return _system_call(*self.load)
+
+
+class _Program(ctypes.Structure):
+    _fields_ = (("instructions", ctypes.c_ushort), ("filter", ctypes.c_char_p))
 
 
 def _file_rules(root: Path, readable: list[str]) -> Ruleset:
@@ -76,8 +81,7 @@ def _file_rules(root: Path, readable: list[str]) -> Ruleset:
         with suppress(FileNotFoundError, PermissionError):
             listing = AccessFS.READ_DIR if path.is_dir() else AccessFS.NONE
             rules.allow_path(path, AccessFS.READ_FILE | AccessFS.EXECUTE | listing)
-    for path in (Path(os.devnull), root / "io"):
-        rules.allow_path(path, AccessFS.READ_FILE | AccessFS.WRITE_FILE | AccessFS.TRUNCATE)
+    rules.allow_path(os.devnull, AccessFS.READ_FILE | AccessFS.WRITE_FILE | AccessFS.TRUNCATE)
     rules.allow_path(root / "work", rules.handled_fs & ~(AccessFS.MAKE_CHAR | AccessFS.MAKE_BLOCK))
     return rules
 
@@ -95,7 +99,7 @@ def _server_filter(*, landlock_truncates: bool) -> Filter:
 
 def _job_filter() -> Filter:
     """The short filter that takes away what only the server needs, and looks at arguments."""
-    calls = Filter(flags=FilterFlag.NEW_LISTENER)
+    calls = Filter()
     for number in _known(*SUPERVISED):
         calls.notify(number)
     # Both seem to succeed and do nothing, so that one signal to the group always ends the whole job.
@@ -113,10 +117,8 @@ def _job_filter() -> Filter:
     calls.allow("socketpair", args=[_bits(0, socket.AF_UNIX), _bits(1, socket.SOCK_STREAM, 0xF)])
     calls.allow("prlimit64", args=[_bits(0, 0)])
     calls.allow("prctl", args=[_bits(0, PR_SET_NAME)])
-    calls.allow("seccomp", args=[_bits(0, SECCOMP_GET_NOTIF_SIZES)])
     for name in ("socketpair", "prlimit64", "prctl", "seccomp"):
         calls.errno(name, errno.EPERM)
-    _ = calls.program  # Compiled on first use, which should not be in every job.
     return calls
 
 
@@ -134,9 +136,15 @@ def _known(*names: str) -> list[int]:
     return numbers
 
 
-def _prctl(option: int, value: int) -> None:
-    if libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))):
-        raise OSError(ctypes.get_errno(), "prctl failed")
+def _longs(*numbers: int) -> tuple[ctypes.c_long, ...]:
+    return tuple(map(ctypes.c_long, numbers))
+
+
+def _system_call(*arguments: object) -> int:
+    result: int = libc.syscall(*arguments)
+    if result < 0:
+        raise OSError(ctypes.get_errno(), f"system call {arguments[0]} failed")
+    return result
 
 
 def _drop_capabilities() -> None:

@@ -14,7 +14,8 @@ from dataclasses import dataclass
 from aupair_dspy.errors import OutageError, SetupError
 
 from .interface import Job, Limits, Result
-from .worker import Worker
+from .lanes import Lane, Place, cores
+from .worker import Kind, Worker
 
 logger = logging.getLogger(__name__)
 
@@ -58,7 +59,7 @@ class LocalSandbox:
     isolate: bool | None = None
 
     def run(self, job: Job) -> Result:
-        """Run a job as `Sandbox.run` describes. Callers beyond two for each core wait their turn."""
+        """Run a job as `Sandbox.run` describes. Callers wait their turn, but not for slow jobs to end."""
         isolate = os.environ.get("AUPAIR_SANDBOX") != "off" if self.isolate is None else self.isolate
         _pool.check(isolate)
         try:
@@ -71,9 +72,8 @@ class Pool:
     """Workers, started when they are first needed."""
 
     def __init__(self) -> None:
-        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-        self.slots = threading.Semaphore(2 * cores)
-        self.idle: defaultdict[tuple[object, ...], list[Worker]] = defaultdict(list)
+        self.quick, self.slow = Lane(2 * cores()), Lane(2 * cores())
+        self.idle: defaultdict[Kind, list[Worker]] = defaultdict(list)
         self.workers: set[Worker] = set()
         self.checked: set[bool] = set()
         self.checking = threading.Lock()
@@ -92,21 +92,29 @@ class Pool:
             self.checked.add(isolate)
 
     def run(self, job: Job, isolate: bool) -> Result:
-        with self.slots:
-            idle = self.idle[isolate, job.preload, job.readable]
-            worker = self._revive(idle) or Worker(isolate=isolate, preload=job.preload, readable=job.readable)
-            self.workers.add(worker)
-            try:
-                result = worker.run(job)
-            except BaseException:
-                self._retire(worker)
-                raise
-            idle.append(worker)
+        """Run a job. One that has to make way for quicker ones starts afresh when there is room for it."""
+        kind, place = Kind.of(job, isolate), Place(self.quick, self.slow)
+        try:
+            while not (result := self._attempt(job, kind, place)):
+                place.move_over()
             return result
+        finally:
+            place.leave()
 
     def close(self) -> None:
         for worker in list(self.workers):
             self._retire(worker)
+
+    def _attempt(self, job: Job, kind: Kind, place: Place) -> Result | None:
+        worker = self._revive(self.idle[kind]) or Worker(kind)
+        self.workers.add(worker)
+        try:
+            result = worker.run(job, place.may_go_on)
+        except BaseException:
+            self._retire(worker)
+            raise
+        self.idle[kind].append(worker)
+        return result
 
     def _leak(self) -> str:
         try:

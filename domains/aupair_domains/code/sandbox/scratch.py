@@ -1,13 +1,10 @@
-"""The folders of one worker: `work` is the job's scratch folder, and `io` holds its three standard streams."""
+"""The folders of one worker: `work` is the job's scratch folder, and off Linux `io` holds its standard streams."""
 
 from __future__ import annotations
 
 import os
-import subprocess
 from pathlib import Path
 
-STREAMS = ("stdin", "stdout", "stderr")
-RUNNING = "running"  # A link to the id of the running job, for the parent to end it if the server is killed.
 ENTRY_BYTES = 16384  # An empty file costs an inode and time to delete, so it is charged too.
 
 
@@ -16,9 +13,22 @@ def remove(path: Path) -> None:
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return
+    import subprocess  # Each module that the server loads makes every fork of it slower.
+
     # shutil.rmtree gives up on a tree that is deeper than the recursion limit.
     script = 'rm -rf "$0" || { chmod -R u+rwx "$0"; rm -rf "$0"; }'
     subprocess.run(["/bin/sh", "-c", script, path], env={"PATH": os.defpath}, capture_output=True, check=False)
+
+
+def empty(folder: Path) -> None:
+    """Delete all that a folder holds, or raise `OSError`."""
+    for name in os.listdir(folder):  # noqa: PTH208
+        try:
+            os.unlink(f"{folder}/{name}")  # noqa: PTH108
+        except OSError:
+            remove(folder / name)
+            if os.path.lexists(folder / name):
+                raise OSError(f"{folder} could not be emptied") from None
 
 
 def holds_more(folder: Path, limit: int) -> bool:

@@ -8,9 +8,9 @@ from __future__ import annotations
 import _multiprocessing  # type: ignore[import-not-found]
 import ctypes
 import mmap
-import multiprocessing.context
-import multiprocessing.heap
 import os
+import sys
+from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any
 
 SEMAPHORE_BYTES = 128
@@ -38,10 +38,37 @@ class SemLock:
 def install() -> None:
     """Use unnamed semaphores, and start every process by forking, as only a fork inherits them."""
     vars(_multiprocessing)["SemLock"] = SemLock
+    if "multiprocessing" in sys.modules:
+        _only_fork()
+    else:  # Loading it now would double the cost of every fork.
+        sys.meta_path.insert(0, _OnImport())
+    for name in ("cpu_count", "process_cpu_count"):
+        if name in vars(os) and (vars(os)[name]() or 1) > CORES:
+            vars(os)[name] = lambda: CORES
+
+
+class _OnImport:
+    """Calls `_only_fork` when `multiprocessing` has been imported."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        spec: Any = PathFinder.find_spec(name) if name == "multiprocessing" else None
+        if spec and spec.loader:
+            load = spec.loader.exec_module
+
+            def load_and_adapt(module: object) -> None:
+                load(module)
+                if "multiprocessing.context" in sys.modules:  # Else it is a program's own file of that name.
+                    _only_fork()
+
+            spec.loader.exec_module = load_and_adapt
+        return spec  # type: ignore[no-any-return]
+
+
+def _only_fork() -> None:
+    import multiprocessing.context
+    import multiprocessing.heap
+
     multiprocessing.heap.Arena._dir_candidates = []  # type: ignore[attr-defined]
     context = vars(multiprocessing.context)
     fork = context["_default_context"]._default_context = context["_concrete_contexts"]["fork"]
     context["_concrete_contexts"].update(spawn=fork, forkserver=fork)
-    for name in ("cpu_count", "process_cpu_count"):
-        if name in vars(os) and (vars(os)[name]() or 1) > CORES:
-            vars(os)[name] = lambda: CORES
