@@ -16,6 +16,7 @@ from aupair_dspy.errors import DataError, SetupError
 from aupair_dspy.metric import MetricDomain
 from aupair_dspy.moves import shorten
 from aupair_dspy.plain import as_text, plain
+from aupair_dspy.run import cluster
 from aupair_dspy.run.account import Account, CappedError
 from aupair_dspy.run.gate import Tab
 from aupair_dspy.run.threads import map_all
@@ -59,7 +60,10 @@ def check_examples(
 
     Raises:
         DataError: Some examples are bad, or with `skip_bad` a whole set is. The message lists every one.
+        SetupError: A machine that is to judge them cannot.
     """
+    cluster.adopt(domain)
+    threads = judging.at_once(domain, threads)
     checked = {name: _check_set(program, domain, name, examples, threads) for name, examples in sets.items()}
     faults = [line for found in checked.values() for line in found.faults]
     duplicates = [line for found in checked.values() for line in found.duplicates]
@@ -121,7 +125,7 @@ def _check_example(program: Program, domain: Domain, example: dspy.Example) -> t
     judged = domain.outputs or program.outputs
     if leaked := [name for name in judged if name in inputs]:
         raise DataError(f"Its answer {leaked[0]!r} is marked as an input. Take it out of with_inputs(...).")
-    domain.check(example)
+    judging.check(domain, example)
     problem = program.pose(inputs, domain, example)
     if not problem.text.strip():
         raise DataError(f"Its input {next(iter(problem.given), '')!r} is empty. Fill it in.")

@@ -17,6 +17,10 @@ class OutageError(AuPairError):
     """An answer could not be judged for a reason that may pass, such as a lost connection. It is never a score."""
 
 
+OUTAGES = (OutageError, ConnectionError, TimeoutError)
+"""What a domain raises when it is worth asking again."""
+
+
 class CapTooLowError(SetupError):
     """A cap was reached before there was anything to return."""
 

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import time
 from collections.abc import Callable
+from typing import Any
 
 import dspy
 
 from aupair_dspy.attempt import Problem
 from aupair_dspy.domain import Domain, Verdict
-from aupair_dspy.errors import OutageError, SetupError
+from aupair_dspy.errors import OUTAGES as OUTAGES
+from aupair_dspy.errors import SetupError
 from aupair_dspy.plain import as_text
+from aupair_dspy.run.cluster import judging_for
 from aupair_dspy.run.gate import Tab
 
-OUTAGES = (OutageError, ConnectionError, TimeoutError)
 PAUSES = (0.1, 0.5, 2.0)
 """Seconds before each retry."""
 
@@ -25,9 +28,20 @@ def cleaned(domain: Domain, prediction: dspy.Prediction) -> tuple[dspy.Predictio
     return dspy.Prediction(**{**prediction, **answer}), answer
 
 
+def at_once(domain: Domain, threads: int) -> int:
+    """Return how many answers to judge at once. Each CPU of a cluster gets two, so that one is always waiting."""
+    cluster = judging_for(domain)
+    return max(threads, 2 * cluster.cpus) if cluster else threads
+
+
+def check(domain: Domain, example: dspy.Example) -> None:
+    """Raise `DataError` if the example cannot be scored."""
+    _method(domain, "check")(example)
+
+
 def verify(domain: Domain, problem: Problem, prediction: dspy.Prediction, tab: Tab) -> Verdict:
     """Return the verdict that needs no labels."""
-    verdict = _ask(lambda: domain.verify(dict(problem.inputs), prediction), tab)
+    verdict = _ask(lambda: _method(domain, "verify")(dict(problem.inputs), prediction), tab)
     if math.isnan(verdict.score):
         raise SetupError("The verifier returned NaN. Make it return a number for every answer.")
     return verdict
@@ -35,12 +49,17 @@ def verify(domain: Domain, problem: Problem, prediction: dspy.Prediction, tab: T
 
 def score(domain: Domain, example: dspy.Example, prediction: dspy.Prediction, tab: Tab) -> Verdict:
     """Return the verdict from the example's labels."""
-    verdict = _ask(lambda: domain.score(example, prediction), tab)
+    verdict = _ask(lambda: _method(domain, "score")(example, prediction), tab)
     if not 0 <= verdict.score <= 1:
         raise SetupError(
             f"An answer was scored {verdict.score}. Scale the metric to run from 0 to 1, where 1 is right."
         )
     return verdict
+
+
+def _method(domain: Domain, name: str) -> Callable[..., Any]:
+    cluster = judging_for(domain)
+    return functools.partial(cluster.call, name) if cluster else getattr(domain, name)
 
 
 def _ask(judge: Callable[[], Verdict], tab: Tab) -> Verdict:

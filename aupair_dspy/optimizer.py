@@ -27,6 +27,7 @@ from aupair_dspy.mining import Mine
 from aupair_dspy.plan import Plan
 from aupair_dspy.portfolio import Portfolio
 from aupair_dspy.recipe import Recipe, phase_caps, require_amount, require_count, reserve
+from aupair_dspy.run.cluster import connected
 from aupair_dspy.run.journal import JOURNAL, Journal
 from aupair_dspy.run.threads import off_loop
 from aupair_dspy.runner import Runner
@@ -109,23 +110,24 @@ class AuPair(Teleprompter):
             StorageError: The journal cannot be used or written.
             dspy.LMError: The provider failed, and retries did not help.
         """
-        task = self._task(student, trainset, valset, teacher, predictor, pairs)
-        with session.running(
-            task.programs,
-            task.domain,
-            self.recipe,
-            path=self.run_dir and self.run_dir / JOURNAL,
-            header=task.header(self.n, self.seed, self.recipe),
-            caps=(self.max_calls, self.max_cost),
-            threads=self.num_threads,
-            seed=self.seed,
-            expected_calls=self.max_calls - reserve(self.max_calls),
-        ) as runner:
-            portfolio = task.portfolio
-            portfolio.plan = self._plan(task, runner)
-            portfolio.run_dir, portfolio.recipe = self.run_dir, self.recipe
-            if self.run_dir is not None:
-                portfolio.save(self.run_dir / "portfolio.json")
+        with connected(self.recipe.ray):
+            task = self._task(student, trainset, valset, teacher, predictor, pairs)
+            with session.running(
+                task.programs,
+                task.domain,
+                self.recipe,
+                path=self.run_dir and self.run_dir / JOURNAL,
+                header=task.header(self.n, self.seed, self.recipe),
+                caps=(self.max_calls, self.max_cost),
+                threads=self.num_threads,
+                seed=self.seed,
+                expected_calls=self.max_calls - reserve(self.max_calls),
+            ) as runner:
+                portfolio = task.portfolio
+                portfolio.plan = self._plan(task, runner)
+                portfolio.run_dir, portfolio.recipe = self.run_dir, self.recipe
+                if self.run_dir is not None:
+                    portfolio.save(self.run_dir / "portfolio.json")
         for note in portfolio.summary.notes:
             logger.warning(note)
         return portfolio
@@ -163,7 +165,8 @@ class AuPair(Teleprompter):
         pairs: Pairs = None,
     ) -> Estimate:
         """Check everything as `compile` would, and say what it would cost, without calling a model."""
-        task = self._task(student, trainset, valset, teacher, predictor, pairs)
+        with connected(self.recipe.ray):
+            task = self._task(student, trainset, valset, teacher, predictor, pairs)
         return estimate(task, self.recipe, self.n, self.max_calls, self.max_cost)
 
     def _task(

@@ -21,6 +21,7 @@ from aupair_dspy.moves import Move, Pair, Repair, Resample
 from aupair_dspy.plain import plain
 from aupair_dspy.plan import Plan, read_state
 from aupair_dspy.recipe import Recipe, require_count
+from aupair_dspy.run.cluster import connected
 from aupair_dspy.run.threads import map_all, off_loop
 from aupair_dspy.summary import Summary
 
@@ -43,7 +44,7 @@ class Portfolio(dspy.Module):
     Attributes:
         parallel: How many attempts run at once after the first. It changes the wait and the calls, not the winner.
         run_dir: Where `evaluate` keeps its journal, if anywhere.
-        recipe: The prices and progress setting that `evaluate` uses.
+        recipe: The prices, progress setting and Ray cluster that `evaluate` uses.
     """
 
     def __init__(
@@ -150,7 +151,8 @@ class Portfolio(dspy.Module):
         """
         from aupair_dspy.evaluation import evaluate
 
-        return evaluate(self, examples, others or {}, threads=num_threads, caps=(max_calls, max_cost))
+        with connected(self.recipe.ray):
+            return evaluate(self, examples, others or {}, threads=num_threads, caps=(max_calls, max_cost))
 
     def as_few_shot(self) -> dspy.Module:
         """Return the user's own program with the demos that did best in one call. It has none if none helped.

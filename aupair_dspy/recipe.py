@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
@@ -16,6 +17,7 @@ MINING_SHARE = 0.25
 """The most of the budget that these phases plan to use. What they leave goes to selection."""
 RETRIES = 6
 """The least number of retries for a request of a compile or an evaluation, which has more to lose than one question."""
+_RAY_ADDRESS = re.compile(r"auto|(ray://)?[\w.:\[\]-]+:\d+")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +32,8 @@ class Recipe:
         prices: Dollars for a million input tokens and for a million output tokens, by model name. They replace
             litellm's.
         progress: Whether to show progress on standard error.
+        ray: The address of a running Ray cluster to score answers on: "HOST:PORT", "ray://HOST:PORT" or "auto". It
+            does not change the result, so a run may resume with another address or with none.
     """
 
     method: Literal["auto", "paper"] = "auto"
@@ -38,10 +42,16 @@ class Recipe:
     skip_bad_examples: bool = False
     prices: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     progress: bool = True
+    ray: str | None = None
 
     def __post_init__(self) -> None:
         if self.method not in ("auto", "paper"):
             raise SetupError(f"There is no recipe {self.method!r}. Use 'auto', 'paper' or a Recipe.")
+        if self.ray is not None and not (isinstance(self.ray, str) and _RAY_ADDRESS.fullmatch(self.ray)):
+            raise SetupError(
+                f"{self.ray!r} is no address of a Ray cluster. Start one with `ray start --head`, and give HOST:PORT, "
+                "ray://HOST:PORT or auto."
+            )
         require_count("k", self.k)
         require_amount("tolerance", self.tolerance)
         if not isinstance(self.prices, Mapping) or any(

@@ -37,14 +37,16 @@ def command(out: Path | None, as_json: bool, **setting: Any) -> None:
       aupair compile my_task:metric data.csv --program my_task:program \\
           --model hosted_vllm/my-model --api-base http://localhost:8000/v1
     """
+    from aupair_dspy.run.cluster import connected
     from aupair_dspy.workflow import compile_run
 
     out = (out or Path("runs", Path(setting["data"]).stem)).expanduser()
-    bench, study = Setting(**setting).prepare()
-    with bench.in_use():
-        estimate = study.estimate()
-    say(f"{sizes(study)}\n{estimate}\n")
-    done = compile_run(bench, study, out)
+    with connected(setting["ray"]):  # One connection for every step, so that the workers stay warm.
+        bench, study = Setting(**setting).prepare()
+        with bench.in_use():
+            estimate = study.estimate()
+        say(f"{sizes(study)}\n{estimate}\n")
+        done = compile_run(bench, study, out)
     files = {"run": out, "portfolio": done.portfolio_file, "report": done.report_file}
     if as_json:
         found = compiled_data(done.portfolio, done.evaluation)

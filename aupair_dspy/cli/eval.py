@@ -22,6 +22,7 @@ from aupair_dspy.model import Model
 @shared.file_options
 @shared.skip_option
 @shared.threads_option
+@shared.ray_option
 @shared.json_option
 @results_only
 def command(run: Path, data: str, model: Model, n: int | None, as_json: bool, **given: Any) -> None:
@@ -41,6 +42,7 @@ def command(run: Path, data: str, model: Model, n: int | None, as_json: bool, **
     evaluation = saved.evaluate(
         saved.bench.reader.examples(data, split=given["split"], encoding=given["encoding"]),
         skip_bad=given["skip_bad"],
+        ray=given["ray"],
         num_threads=given["threads"],
         max_calls=given["max_calls"],
         max_cost=given["max_cost"],

@@ -138,6 +138,7 @@ file_options = stacked(
     click.option("--split", metavar="NAME", help="Which split of a data set to read."),
     click.option("--encoding", default="utf-8", show_default=True, metavar="NAME", help="Of a text file."),
 )
+ray_option = click.option("--ray", metavar="ADDRESS", help="Score on this Ray cluster: HOST:PORT, ray://... or auto.")
 skip_option = click.option("--skip-bad", is_flag=True, help="Go on without examples that cannot be scored.")
 fewer_option = click.option(
     "-n", type=COUNT, metavar="N", help="The most attempts on a problem; by default as compiled."

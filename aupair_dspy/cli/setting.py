@@ -40,6 +40,7 @@ setting_options = shared.stacked(
     ),
     click.option("--seed", type=int, default=0, show_default=True, metavar="N", help="Seeds every choice."),
     shared.threads_option,
+    shared.ray_option,
 )
 
 
@@ -67,6 +68,7 @@ class Setting:
     pairs: Path | None
     seed: int
     threads: int
+    ray: str | None
 
     def prepare(self) -> tuple[Workbench, Study]:
         """Build the program, read the data and check it all. No model is called."""
@@ -79,7 +81,7 @@ class Setting:
         optimizer = AuPair(
             bench.domain,
             n=self.n,
-            recipe=Recipe(method=self.recipe, skip_bad_examples=self.skip_bad, prices=bench.prices),
+            recipe=Recipe(method=self.recipe, skip_bad_examples=self.skip_bad, prices=bench.prices, ray=self.ray),
             max_calls=self.max_calls,
             max_cost=self.max_cost,
             num_threads=self.threads,

@@ -112,13 +112,15 @@ class SavedRun:
         with self.bench.in_use():
             answer_all(self.portfolio, [dict(problem.inputs()) for problem in problems], deliver, **settings)
 
-    def evaluate(self, examples: Sequence[dspy.Example], *, skip_bad: bool = False, **settings: Any) -> Evaluation:
+    def evaluate(
+        self, examples: Sequence[dspy.Example], *, skip_bad: bool = False, ray: str | None = None, **settings: Any
+    ) -> Evaluation:
         """Do as `Portfolio.evaluate`, with a journal and so a budget of its own for each set of examples and model."""
         # Files are often sorted, and a cap keeps only the first problems.
         shuffled = random.Random(0).sample(examples, len(examples))
         name = digest([self.bench.reader.shown(example) for example in examples])
         self.portfolio.run_dir = self.run_dir / "evaluations" / name[:12]
-        self.portfolio.recipe = replace(self.portfolio.recipe, skip_bad_examples=skip_bad)
+        self.portfolio.recipe = replace(self.portfolio.recipe, skip_bad_examples=skip_bad, ray=ray)
         with self.bench.in_use():
             return self.portfolio.evaluate(shuffled, **settings)
 

@@ -21,6 +21,7 @@ from aupair_dspy.plain import digest
 from aupair_dspy.portfolio import Portfolio
 from aupair_dspy.run import journal
 from aupair_dspy.run.account import Account
+from aupair_dspy.run.cluster import connected
 from aupair_dspy.run.prices import tariff
 from aupair_dspy.task import Pairs, Task
 
@@ -105,7 +106,8 @@ class Study:
     ) -> None:
         self._optimizer, self._student, self._predictor, self._pairs = optimizer, student, predictor, pairs
         portfolio = Portfolio(student, optimizer.domain, predictor=predictor)
-        task = Task(portfolio, examples, None, None, pairs, recipe=optimizer.recipe, threads=optimizer.num_threads)
+        with connected(optimizer.recipe.ray):
+            task = Task(portfolio, examples, None, None, pairs, recipe=optimizer.recipe, threads=optimizer.num_threads)
         train, held = split(task.train, hold_out, optimizer.seed)
         task.train = task.validation = train
         self._task = task
