@@ -3,18 +3,14 @@
     python benchmarks/spider_agreement.py DATA
 
 DATA holds data/spider (dev.json and database/), data/spider_predictions/c3_predicted_sql.txt and
-cases/spider_c3_verdicts.jsonl. Each difference is printed, then the time taken beside that of a plain scorer.
+cases/spider_c3_verdicts.jsonl. Each difference is printed.
 """
 
 from __future__ import annotations
 
 import argparse
 import json
-import sqlite3
-import time
-from collections.abc import Callable
-from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import dspy
@@ -52,38 +48,8 @@ def matches(domain: TextToSQL, cases: list[Case]) -> list[bool]:
     return [domain.score(case.example, case.prediction).score == 1 for case in cases]
 
 
-def plain_match(case: Case) -> bool:
-    """Connect, run both queries and compare sets of rows, as BIRD's scorer does."""
-    with closing(sqlite3.connect(f"{Path(case.example.database).as_uri()}?mode=ro", uri=True)) as connection:
-        try:
-            return set(connection.execute(case.prediction.sql)) == set(connection.execute(case.example.sql))
-        except sqlite3.Error:
-            return False
-
-
-def seconds(work: Callable[[], object]) -> float:
-    """Return how long the work takes."""
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
-
-
-def time_round(cases: list[Case]) -> tuple[float, float, float]:
-    """Return the time of the plain scorer, of a new domain, and of that domain on answers it has not seen."""
-    # More blanks make each answer new text, so only the references' results can be reused.
-    others = [
-        replace(case, prediction=dspy.Prediction(sql=case.prediction.sql.replace(" ", "   ", 1))) for case in cases
-    ]
-    domain = TextToSQL()
-    return (
-        seconds(lambda: [plain_match(case) for case in cases]),
-        seconds(lambda: matches(domain, cases)),
-        seconds(lambda: matches(domain, others)),
-    )
-
-
 def main() -> None:
-    """Print the differences and the times."""
+    """Print the differences."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     cases = load(parser.parse_args().data.resolve())
@@ -93,9 +59,6 @@ def main() -> None:
         print(f"{case.index}: Spider says {'right' if case.spider else 'wrong'}")
         print(f"  reference:  {case.example.sql}\n  prediction: {case.prediction.sql}")
     print(f"{len(cases) - len(differences)} of {len(cases)} verdicts agree; {sum(verdicts)} predictions match.")
-    plain, cold, warm = map(min, zip(*(time_round(cases) for _ in range(5)), strict=True))
-    print(f"Best of 5: plain scorer {plain:.2f} s, from cold {cold:.2f} s ({cold / plain:.2f}x), ", end="")
-    print(f"new answers {warm:.2f} s ({warm / plain:.2f}x).")
 
 
 if __name__ == "__main__":

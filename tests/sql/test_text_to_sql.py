@@ -1,7 +1,9 @@
 import copy
+import gc
 import pickle
 import shutil
 import sqlite3
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -87,7 +89,35 @@ def test_a_reference_runs_once(create, judge):
     with ThreadPoolExecutor(16) as pool:
         (number,) = set(pool.map(lambda _: domain.rows("SELECT n FROM v")[0][0], range(32)))
     assert judge(domain, "SELECT n FROM v", f"SELECT {number}").score == 1
+    for other in range(300):
+        domain.rows(f"SELECT {other}")
+    assert judge(domain, "SELECT n FROM v", f"SELECT {number}").score == 1
     assert domain.rows("SELECT random()") != domain.rows("SELECT random()")
+
+
+def test_a_crowd_of_callers_leaves_nothing_behind(create):
+    location = create("sqlite").location
+    gc.collect()
+    before = open_files()
+    domain = TextToSQL(location)
+
+    def serve(numbers):
+        with ThreadPoolExecutor(200) as pool:
+            rows = pool.map(lambda n: domain.rows(f"SELECT {n}, name FROM plant")[0][0], numbers)
+            assert list(rows) == list(numbers)
+        gc.collect()
+        return sys.getallocatedblocks()
+
+    early = serve(range(1000))
+    assert serve(range(1000, 10_000)) - early < 9000  # Keeping each result would take twenty times that.
+    assert open_files() - before <= 32 + 2  # The connections, and the pipes to the worker that read the header.
+    domain = None
+    gc.collect()
+    assert open_files() - before <= 2
+
+
+def open_files():
+    return len(list(Path("/dev/fd").iterdir()))
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "duckdb"])

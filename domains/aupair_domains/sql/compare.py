@@ -150,5 +150,6 @@ def credit(expected: Result, answer: Result) -> float:
     if not expected.rows or not answer.rows:
         return 0.0
     ours, theirs = (Counter(chain(*plain_rows(result.rows[:_CREDIT_ROWS]))) for result in (expected, answer))
-    overlap = 2 * (ours & theirs).total() / (ours.total() + theirs.total())
+    shared = sum(min(ours[value], theirs[value]) for value in ours.keys() & theirs.keys())
+    overlap = 2 * shared / (ours.total() + theirs.total())
     return round(MAX_CREDIT * (0.85 * overlap + 0.15 * (expected.width == answer.width)), 4)

@@ -138,7 +138,7 @@ class TextToSQL(Domain):
         if not sql:
             raise _missing("sql", example)
         try:
-            return sql, database.run(sql)
+            return sql, database.run(sql, lasting=True)
         except QueryError as error:
             raise DataError(
                 f"The reference query fails: {str(error).rstrip('.')}. Fix it or drop the example."
@@ -195,6 +195,8 @@ def _difference(database: Snapshot, reference: str, expected: Result, answer: Re
 
 def _text(value: object) -> str:
     """Return a field as text. An empty cell of a spreadsheet, which may be NaN, is empty text."""
+    if type(value) is str:
+        return value if value.strip() else ""
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
     if isinstance(value, os.PathLike):

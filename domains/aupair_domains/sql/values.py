@@ -22,7 +22,8 @@ _PLAIN = {int, str, bytes, type(None)}
 
 def plain_rows(rows: Sequence[Row]) -> Sequence[Row]:
     """Return the rows with values that can be hashed, and that are equal in Python where they are the same."""
-    if all(type(value) in _PLAIN or (type(value) is float and value - value == 0) for row in rows for value in row):
+    kinds = set(map(type, chain.from_iterable(rows))) - _PLAIN
+    if not kinds or (kinds == {float} and all(v - v == 0 for row in rows for v in row if type(v) is float)):
         return rows
     return [tuple(map(_plain, row)) for row in rows]
 

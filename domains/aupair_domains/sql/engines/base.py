@@ -9,6 +9,8 @@ from typing import Any, Protocol
 from aupair_dspy import AuPairError, SetupError
 
 Row = tuple[Any, ...]
+Stamp = tuple[int, int, int]
+"""A file's identity, size and time of last change."""
 
 
 class QueryError(AuPairError):
@@ -91,8 +93,8 @@ class Engine(Protocol):
     def tables(self) -> list[Table]:
         """Return the tables and views that a query can read."""
 
-    def version(self) -> Hashable:
-        """Return a value that changes whenever the data or the schema does."""
+    def version(self, file: Stamp) -> Hashable:
+        """Return a value that changes whenever the data or the schema does, given a fresh stamp of the file, if any."""
 
 
 def tables_from(rows: Iterable[Row]) -> list[Table]:

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from dataclasses import replace
 from pathlib import Path
 
-from aupair_domains.sql.engines.base import Limits, Result, Table, tables_from
+from aupair_domains.sql.engines.base import Limits, Result, Stamp, Table, tables_from
 from aupair_domains.sql.engines.files import file_version, run_apart
 
 _TABLES = """
@@ -44,6 +44,6 @@ class DuckDB:
         limits = replace(Limits(), memory=self._limits.memory)
         return tables_from(run_apart(self.dialect, self._path, _TABLES, _CATALOG_SECONDS, limits).rows)
 
-    def version(self) -> Hashable:
+    def version(self, file: Stamp) -> Hashable:
         """Return a value that changes with the data."""
-        return file_version(self._path, ".wal")
+        return file_version(file, f"{self._path}.wal")

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from aupair_domains.sql.engines import worker
-from aupair_domains.sql.engines.base import Limits, QueryError, Result
+from aupair_domains.sql.engines.base import Limits, QueryError, Result, Stamp
 from aupair_domains.sql.engines.pool import Pool
 from aupair_dspy import AuPairError, DataError, OutageError, SetupError
 
@@ -103,8 +103,8 @@ def is_duckdb(path: Path, limits: Limits) -> bool:
         return bool(process.ask(("header", str(path)), 0)[8:12] == b"DUCK")
 
 
-def stamp(path: Path) -> tuple[int, int, int]:
-    """Return a file's identity, size and time of last change, or raise `DataError` if it is not there."""
+def stamp(path: Path) -> Stamp:
+    """Return a file's stamp, or raise `DataError` if it is not there."""
     try:
         status = path.stat()
     except OSError as error:
@@ -114,12 +114,13 @@ def stamp(path: Path) -> tuple[int, int, int]:
     return status.st_ino, status.st_size, max(status.st_mtime_ns, status.st_ctime_ns)
 
 
-def file_version(path: Path, log_suffix: str) -> tuple[object, object]:
+def file_version(main: Stamp, log_path: str) -> tuple[object, object]:
     """Return values for a database file and its write-ahead log (`None` if empty) that every later write changes."""
-    main, log = stamp(path), None
-    with contextlib.suppress(OSError):
-        status = os.stat(f"{path}{log_suffix}")  # noqa: PTH116 - this runs for every query
-        log = (status.st_size, status.st_mtime_ns) if status.st_size else None
+    log = None
+    if os.access(log_path, os.F_OK):  # Mostly there is none, and this runs for every query.
+        with contextlib.suppress(OSError):
+            status = Path(log_path).stat()
+            log = (status.st_size, status.st_mtime_ns) if status.st_size else None
     # Two writes within one tick of the file system's clock get the same time, so the tick has to pass first.
     tick = 0.02 if main[2] % 10**9 else 2.0
     if 0 <= (age := time.time() - main[2] / 1e9) < tick:

@@ -7,6 +7,7 @@ import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from queue import SimpleQueue
 from typing import Generic, Protocol, TypeVar
 
 
@@ -32,7 +33,9 @@ class Pool(Generic[R]):
 
     def _reset(self) -> None:
         self._pid = os.getpid()
-        self._slots = threading.Semaphore(self._size)
+        self._slots = SimpleQueue[None]()  # Much quicker than a semaphore, which is written in Python.
+        for _ in range(self._size):
+            self._slots.put(None)
         self._lock = threading.Lock()
         self._lent = 0
         self._idle: list[tuple[Hashable, R]] = []
@@ -41,23 +44,36 @@ class Pool(Generic[R]):
     @contextmanager
     def lend(self, key: Hashable, create: Callable[[], R]) -> Iterator[R]:
         """Lend an idle resource with this key or a new one, waiting while all are in use."""
+        resource = self.take(key, create)
+        try:
+            yield resource
+        finally:
+            self.give_back(key, resource)
+
+    def take(self, key: Hashable, create: Callable[[], R]) -> R:
+        """Do as `lend`, until `give_back` is called."""
         if self._pid != os.getpid():  # What a forked process inherits is still its parent's.
             self._reset()
-        with self._slots:
-            resource = self._take(key)
-            try:
-                if resource is not None and not resource.alive():
-                    resource.close()
-                    resource = None
-                resource = resource or create()
-                yield resource
-            finally:
-                with self._lock:
-                    self._lent -= 1
-                    if resource is not None:
-                        self._idle.append((key, resource))
+        self._slots.get()
+        try:
+            resource = self._idle_one(key)
+            if resource is not None and not resource.alive():
+                resource.close()
+                resource = None
+            return resource or create()
+        except BaseException:
+            self.give_back(key, None)
+            raise
 
-    def _take(self, key: Hashable) -> R | None:
+    def give_back(self, key: Hashable, resource: R | None) -> None:
+        """End a loan."""
+        with self._lock:
+            self._lent -= 1
+            if resource is not None:
+                self._idle.append((key, resource))
+        self._slots.put(None)
+
+    def _idle_one(self, key: Hashable) -> R | None:
         with self._lock:
             self._lent += 1
             for place in reversed(range(len(self._idle))):

@@ -18,7 +18,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.generators import execute
 
 from aupair_domains.sql.engines import worker
-from aupair_domains.sql.engines.base import Limits, QueryError, Result, Table, tables_from
+from aupair_domains.sql.engines.base import Limits, QueryError, Result, Stamp, Table, tables_from
 from aupair_domains.sql.engines.files import error_for, too_slow
 from aupair_domains.sql.engines.pool import Pool
 from aupair_domains.sql.engines.postgres_rights import Rules, vet
@@ -185,7 +185,7 @@ class Postgres:
         with self._transaction(_OWN_SECONDS) as (connection, _):
             return tables_from(connection.execute(_TABLES))
 
-    def version(self) -> Hashable:
+    def version(self, file: Stamp) -> Hashable:
         """Return a value that changes with every commit on the server."""
         return self._vet()[0]
 

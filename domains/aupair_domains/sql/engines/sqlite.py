@@ -5,21 +5,27 @@ from __future__ import annotations
 import logging
 import sqlite3
 import time
-from collections.abc import Hashable, Iterator
-from contextlib import closing, contextmanager
-from itertools import groupby, pairwise
+from collections.abc import Callable, Hashable
+from contextlib import closing
+from functools import lru_cache
+from itertools import chain, groupby, pairwise
+from operator import length_hint
 from pathlib import Path
+from typing import TypeVar
 
 from aupair_domains.sql.engines import worker
-from aupair_domains.sql.engines.base import Column, ForeignKey, Limits, Result, Table
+from aupair_domains.sql.engines.base import Column, ForeignKey, Limits, Result, Row, Stamp, Table
 from aupair_domains.sql.engines.files import error_for, file_version, run_apart, stamp
 from aupair_domains.sql.engines.pool import Pool
 
 logger = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 # SQLite cannot be interrupted inside a function, so values are kept short enough here for every function to be quick.
 _QUICK_SECONDS = 0.1
 _QUICK_VALUE_BYTES = 4096
+_VALUES_A_FETCH = 2048  # A row has at most 2,000.
 _LOCK_SECONDS = 5.0
 
 _TABLES = r"""
@@ -35,10 +41,28 @@ class Connection:
     """A connection in this process, for quick queries."""
 
     def __init__(self, path: Path) -> None:
-        self.raw = worker.open_sqlite(str(path), _LOCK_SECONDS)
+        self._path = str(path)
+        self.raw = worker.open_sqlite(self._path, _LOCK_SECONDS)
         self.raw.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _QUICK_VALUE_BYTES)
         self.raw.set_authorizer(_authorize_quick)
+        self.raw.text_factory = str  # Text that is not UTF-8 is then an error, and so left to the worker.
         self._seen: int | None = None
+
+    def run(self, sql: str, seconds: float, limits: Limits) -> Result | None:
+        """Run one untrusted statement, or return `None` if the tighter limits here may be why it failed."""
+        deadline = time.monotonic() + seconds
+        self.raw.set_progress_handler(lambda: time.monotonic() > deadline, 2000)
+        cursor = self.raw.cursor()
+        try:
+            return _fetch(cursor.execute(sql), limits)
+        except (sqlite3.Error, UnicodeError) as error:
+            if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_ERROR and "authorized" not in str(error):
+                self.raw.set_progress_handler(None, 0)
+                raise worker.sqlite_failure(self.raw, self._path, sql, error) from None
+            return None
+        finally:
+            cursor.close()
+            self.raw.set_progress_handler(None, 0)
 
     def saw_a_commit(self) -> bool:
         """Tell whether the data may have changed since this was last asked."""
@@ -58,6 +82,18 @@ class Connection:
         self.raw.close()
 
 
+def _fetch(cursor: sqlite3.Cursor, limits: Limits) -> Result:
+    """Do as `worker.collect`, many rows at a time, as values here are short and flat."""
+    width, rows, size = len(cursor.description or ()), list[Row](), 0
+    while batch := cursor.fetchmany(max(1, _VALUES_A_FETCH // max(1, width))):
+        rows += batch
+        size += 8 * width * len(batch) + sum(map(length_hint, chain.from_iterable(batch)))
+        worker.require_within(len(rows), size, limits.rows, limits.bytes)
+    return Result(width, rows, size)
+
+
+# A query asks for leave for each column that it reads, so the answers are kept.
+@lru_cache(maxsize=4096)
 def _authorize_quick(action: int, first: str | None, second: str | None, *_: str | None) -> int:
     # Where other functions report a value that is too long, these return NULL.
     if action == sqlite3.SQLITE_FUNCTION and second in ("printf", "format"):
@@ -73,38 +109,23 @@ class SQLite:
 
     def __init__(self, path: Path, seconds: float, limits: Limits, pool: Pool[Connection]) -> None:
         self._path, self._seconds, self._limits, self._pool = path, seconds, limits, pool
+        self._log, self._file = f"{path}-wal", stamp(path)
         self._last_commit = object()
 
     def run(self, sql: str) -> Result:
         """Run one untrusted statement."""
-        with self._connection() as connection:
-            result = self._run_quickly(connection.raw, sql)
+        result = self._connected(Connection.run, sql, min(_QUICK_SECONDS, self._seconds), self._limits)
         return result or run_apart(self.dialect, self._path, sql, self._seconds, self._limits)
 
-    def _run_quickly(self, connection: sqlite3.Connection, sql: str) -> Result | None:
-        deadline = time.monotonic() + min(_QUICK_SECONDS, self._seconds)
-        connection.set_progress_handler(lambda: time.monotonic() > deadline, 2000)
-        try:
-            with closing(connection.execute(sql)) as cursor:
-                width = len(cursor.description or ())
-                return Result(width, *worker.collect(cursor, self._limits.rows, self._limits.bytes))
-        except (sqlite3.Error, UnicodeError) as error:
-            if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_ERROR and "authorized" not in str(error):
-                connection.set_progress_handler(None, 0)
-                raise worker.sqlite_failure(connection, str(self._path), sql, error) from None
-            return None  # The tighter limits here may be the cause, so the worker decides.
-        finally:
-            connection.set_progress_handler(None, 0)
-
-    def version(self) -> Hashable:
+    def version(self, file: Stamp) -> Hashable:
         """Return a value that changes with the data."""
-        main, log = file_version(self._path, "-wal")
+        self._file = file
+        main, log = file_version(file, self._log)
         if log is None:
             return main
         # A commit becomes visible some time after the log was last written, so only SQLite can tell.
-        with self._connection() as connection:
-            if connection.saw_a_commit():
-                self._last_commit = object()
+        if self._connected(Connection.saw_a_commit):
+            self._last_commit = object()
         return main, log, self._last_commit
 
     def tables(self) -> list[Table]:
@@ -117,11 +138,15 @@ class SQLite:
             raise error_for(failure) from None
         return [table for table in found if table]
 
-    @contextmanager
-    def _connection(self) -> Iterator[Connection]:
+    def _connected(self, work: Callable[..., T], *arguments: object) -> T:
+        # SQLite does not always notice that another file was copied over its own, so a changed file is opened anew.
+        key = (self._path, self._file)
         try:
-            with self._pool.lend((str(self._path), stamp(self._path)), lambda: Connection(self._path)) as connection:
-                yield connection
+            connection = self._pool.take(key, lambda: Connection(self._path))
+            try:
+                return work(connection, *arguments)
+            finally:
+                self._pool.give_back(key, connection)
         except worker.Failure as failure:
             raise error_for(failure) from None
 

@@ -51,11 +51,16 @@ def collect(rows: Iterable[tuple[Any, ...]], max_rows: int, max_bytes: int) -> t
     for row in rows:
         kept.append(row)
         size += _size(row)
-        if len(kept) > max_rows:
-            raise Failure("query", f"The query returned more than the limit of {max_rows:,} rows.")
-        if size > max_bytes:
-            raise Failure("query", f"The query returned more than the limit of {max_bytes:,} bytes.")
+        require_within(len(kept), size, max_rows, max_bytes)
     return kept, size
+
+
+def require_within(rows: int, size: int, max_rows: int, max_bytes: int) -> None:
+    """Fail if a result is over a limit."""
+    if rows > max_rows:
+        raise Failure("query", f"The query returned more than the limit of {max_rows:,} rows.")
+    if size > max_bytes:
+        raise Failure("query", f"The query returned more than the limit of {max_bytes:,} bytes.")
 
 
 def _size(values: Any) -> int:
@@ -84,9 +89,9 @@ def authorize(action: int, first: str | None, second: str | None, *_: str | None
 
 def open_sqlite(path: str, wait: float) -> sqlite3.Connection:
     """Open an existing file read-only, waiting up to `wait` seconds for a writer. The caller sets the authorizer."""
-    connection = sqlite3.connect(
-        f"{Path(path).as_uri()}?mode=ro", uri=True, timeout=wait, isolation_level=None, check_same_thread=False
-    )
+    # No statement runs twice, and one that is kept holds on to the quick memory that the next is prepared in.
+    settings: dict[str, Any] = {"isolation_level": None, "check_same_thread": False, "cached_statements": 0}
+    connection = sqlite3.connect(f"{Path(path).as_uri()}?mode=ro", uri=True, timeout=wait, **settings)
     connection.text_factory = lambda raw: raw.decode(errors="surrogateescape")
     try:
         connection.executescript("PRAGMA query_only = ON; PRAGMA temp_store = MEMORY; SELECT 1 FROM sqlite_master")
