@@ -64,7 +64,7 @@ def main(data_folder: Path | None, tasks: tuple[str, ...], only_tables: bool, **
     try:
         study.run(setting, data_folder, names or TASKS[:2], **chosen)
     except (AuPairError, dspy.LMError) as error:
-        raise click.ClickException(f"{error} What has finished is kept.") from error
+        raise click.ClickException(str(error)) from error
     _render(setting, names or TASKS[:2])
 
 

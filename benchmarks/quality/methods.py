@@ -64,7 +64,7 @@ def _random_pairs(work: Work) -> Portfolio:
             break
         try:
             prediction = once(**example.inputs())
-        except dspy.AdapterParseError:
+        except (dspy.AdapterParseError, dspy.ContextWindowExceededError):
             continue
         if case.domain.score(example, prediction).score < 1:
             guess = prediction.aupair.attempts[0]

@@ -88,17 +88,19 @@ def _targets(pool: Pool, *, must_lead: bool) -> Iterator[list[str]]:
     for n in pool.attempts[:-1]:
         cells, (lead, _, _) = _compared(pool, (OURS, n), (FLOOR, most))
         yield [f"The score of best-of-{most} with fewer attempts", *cells, _met(lead >= 0)]
+    rivals = [name for name in RIVALS if name in pool.methods]
+    others = f"the best other method, of {len(rivals)} measured"
     for n in pool.attempts:
-        best = max((name for name in RIVALS if name in pool.methods), key=lambda name: pool.mean(name, n, "accuracy"))
+        best = max(rivals, key=lambda name: pool.mean(name, n, "accuracy"))
         cells, (lead, low, high) = _compared(pool, (OURS, n), (best, n))
         if must_lead:
             yield [
-                "Ahead of the best other method",
+                f"Ahead of {others}",
                 *cells,
                 "within the interval" if low <= 0 < lead else _met(lead > 0),
             ]
         else:
-            yield ["Not clearly behind the best other method", *cells, _met(high >= 0)]
+            yield [f"Not clearly behind {others}", *cells, _met(high >= 0)]
     if (both := pool.having("paper")).sets:
         cells, (lead, _, _) = _compared(both, (OURS, most), ("paper", most))
         ours, theirs = both.spent(OURS, "calls"), both.spent("paper", "calls")

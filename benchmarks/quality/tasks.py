@@ -19,6 +19,8 @@ DATABASES = {"sql": ("soccer_2", "hr_1", "world_1", "dorm_1"), "dev-sql": ("flig
 TASKS = ("sql", "code", "dev-sql", "dev-code")
 HELD_OUT = 0.45
 CODE_PROBLEMS = 100
+CODE_TIMEOUT = 3.0
+"""Seconds for one test. Every reference takes under one, and many wrong answers never end."""
 
 Examples = list[dspy.Example]
 
@@ -110,7 +112,8 @@ def _code(development: bool, data: Path, limit: int | None) -> Case:
     tested = {_words(example.problem.splitlines()[0]) for example in tests["MBPP"]}
     train = [e for e in load_mbpp(data / "mbpp", split="train") if _words(e.problem.splitlines()[0]) not in tested]
     groups = {name: [[example] for example in found[:limit]] for name, found in tests.items()}
-    return Case("MBPP", "code", CodeRepair(), _ExactCode(), _shuffled(train)[:limit], groups)
+    domain, exact = CodeRepair(timeout=CODE_TIMEOUT), _ExactCode(timeout=CODE_TIMEOUT)
+    return Case("MBPP", "code", domain, exact, _shuffled(train)[:limit], groups)
 
 
 def _words(text: str) -> tuple[str, ...]:
