@@ -219,7 +219,9 @@ def _play_all(
         runner.progress.facts |= {"problems": f"{len(scores)}/{len(problems)}", "score": f"{fmean(scores):.0%}"}
         return played
 
-    results = map_all(play_problem, problems, runner.threads)
+    # Problems that are under way when a cap is reached are paid for and left out, so a cap keeps them few.
+    uncapped = runner.account.max_calls == math.inf and runner.account.max_cost is None
+    results = map_all(play_problem, problems, runner.judges if uncapped else runner.threads)
     # Hard problems take longest, so keeping whichever happened to finish would flatter every method.
     finished = results.index(None) if None in results else len(results)
     if not finished:

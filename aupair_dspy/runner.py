@@ -70,7 +70,7 @@ class Runner:
     the same course in every run, also when rounds overlap: a round counts by estimate from its `start` until its
     `finish`, however early its answers come.
 
-    Up to `threads` jobs run the program while up to `threads` others are judged, so neither waits for the other.
+    Up to `threads` jobs run the program while up to `judges` others are judged, so neither waits for the other.
 
     Attributes:
         planned_calls: The answers that the plan allows in all.
@@ -96,8 +96,9 @@ class Runner:
         self._done: dict[str, Future[Record]] = {}
         self._booked: set[str] = set()
         self._unfinished = 0
-        self.pool = Pool(_BACKLOG * threads)
-        self._asking, self._judging = Seats(threads), Seats(threads)
+        self.judges = judging.at_once(domain, threads)
+        self.pool = Pool((_BACKLOG - 1) * threads + self.judges)
+        self._asking, self._judging = Seats(threads), Seats(self.judges)
         self._lock = threading.Lock()
 
     @property
