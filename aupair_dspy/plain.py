@@ -7,17 +7,22 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+_SCALARS = frozenset([type(None), int, float, bool])
+_SEQUENCES = (list, tuple)
+_sorted_json = json.JSONEncoder(sort_keys=True).encode
+
 
 def plain(value: Any) -> Any:
     """Return the value as JSON data, the same in every process. What has no JSON form becomes its `str`."""
+    kind = type(value)
+    if kind in _SCALARS or (kind is str and value.isascii()):
+        return value
     if isinstance(value, str):  # A reply can be cut in the middle of a character, and no provider takes that back.
         return value.encode(errors="replace").decode()
-    if value is None or type(value) in (int, float, bool):
-        return value
-    if isinstance(value, Mapping):
-        return {as_text(name): plain(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, _SEQUENCES):
         return [plain(item) for item in value]
+    if kind is dict or isinstance(value, Mapping):
+        return {as_text(name): plain(item) for name, item in value.items()}
     if isinstance(value, set | frozenset):
         return sorted(map(plain, value), key=as_text)
     return to_jsonable_python(value, fallback=_array_or_text, bytes_mode="base64")
@@ -35,4 +40,4 @@ def as_text(value: Any) -> str:
 
 def digest(*values: Any) -> str:
     """Return a fingerprint that is the same in every process."""
-    return hashlib.sha256(json.dumps(plain(values), sort_keys=True).encode()).hexdigest()[:20]
+    return hashlib.sha256(_sorted_json(plain(values)).encode()).hexdigest()[:20]

@@ -13,11 +13,14 @@ from pathlib import Path
 from typing import IO, Any
 
 import filelock
+import pydantic_core
 
 from aupair_dspy.errors import StorageError
 
 VERSION = 1
-JOURNAL = "journal.jsonl"
+JOURNAL, PORTFOLIO = "journal.jsonl", "portfolio.json"
+EVALUATIONS = "evaluation-*.jsonl"
+"""The evaluations' journals. The star stands for a fingerprint."""
 Record = dict[str, Any]
 
 _OPENING = b'{"crc": "'
@@ -87,7 +90,7 @@ def read(path: Path) -> Iterator[Record]:
             if not line.endswith(b"\n") and (number > 1 or _OPENING.startswith(line[: len(_OPENING)])):
                 return
             try:
-                record = json.loads(line)
+                record = _parse(line)
                 if number == 1 and record["version"] > VERSION:
                     raise StorageError(
                         f"{path} has format {record['version']}, and this release reads up to {VERSION}. "
@@ -102,6 +105,13 @@ def read(path: Path) -> Iterator[Record]:
                     "what it held, or choose another run_dir."
                 )
             yield record
+
+
+def _parse(line: bytes) -> Any:
+    try:
+        return pydantic_core.from_json(line)  # Twice as quick, and records share their keys.
+    except ValueError:  # It refuses half a character and deep nesting, both of which a reply may hold.
+        return json.loads(line)
 
 
 @contextmanager
@@ -130,12 +140,22 @@ def opened(path: Path | None, fingerprint: Mapping[str, Any]) -> Iterator[Journa
             journal.past("verdict") or any("reply" in r for r in journal.past("ended").values())
         ):
             _require_same(path, header["fingerprint"], fingerprint)
-        file.seek(0)
-        file.truncate(file.read().rfind(b"\n") + 1)
+        _drop_torn_line(file)
         if header is None or header["fingerprint"] != fingerprint:
             journal.append("header", 0, version=VERSION, fingerprint=fingerprint)
         yield journal
         journal.sync()
+
+
+def _drop_torn_line(file: IO[bytes]) -> None:
+    end = file.seek(0, os.SEEK_END)
+    while end:
+        start = file.seek(max(0, end - 2**16))
+        kept = file.read(end - start).rfind(b"\n") + 1
+        end = start + kept
+        if kept:
+            break
+    file.truncate(end)
 
 
 def _require_same(path: Path, then: Mapping[str, Any], now: Mapping[str, Any]) -> None:
