@@ -17,11 +17,11 @@ from aupair_dspy.checks import check_examples, listed
 from aupair_dspy.errors import CapTooLowError
 from aupair_dspy.moves import Move, shorten
 from aupair_dspy.plain import digest, plain
+from aupair_dspy.playing import Match, Played
 from aupair_dspy.recipe import require_count
-from aupair_dspy.run.account import CappedError, Usage
-from aupair_dspy.run.threads import map_all
-from aupair_dspy.runner import Job, Runner, Trial
-from aupair_dspy.series import Series
+from aupair_dspy.run.account import Usage
+from aupair_dspy.run.journal import EVALUATIONS
+from aupair_dspy.runner import Runner
 
 if TYPE_CHECKING:
     from aupair_dspy.portfolio import Portfolio
@@ -149,13 +149,6 @@ class Evaluation:
         return "\n".join([*lines, *self.notes])
 
 
-class _Played(NamedTuple):
-    """One method's attempts on one problem."""
-
-    trials: list[Trial]
-    winner: int
-
-
 def evaluate(
     portfolio: Portfolio,
     examples: Iterable[dspy.Example],
@@ -177,7 +170,7 @@ def evaluate(
     )
     methods = {"best-of-n": (), **others, OURS: portfolio.moves}
     # Named by the fingerprint, so that evaluating on another model starts another journal.
-    path = portfolio.run_dir and portfolio.run_dir / f"evaluation-{digest(header)[:8]}.jsonl"
+    path = portfolio.run_dir and portfolio.run_dir / EVALUATIONS.replace("*", digest(header)[:8])
     expected = min(len(problems) * len(methods) * portfolio.n, caps[0] or math.inf)
     with session.running(
         [program], domain, recipe, path=path, header=header, caps=caps, threads=threads, expected_calls=int(expected)
@@ -205,41 +198,22 @@ def evaluate(
 
 def _play_all(
     runner: Runner, problems: Sequence[Problem], methods: Mapping[str, Sequence[Move]], n: int
-) -> dict[str, dict[str, list[_Played]]]:
+) -> dict[str, dict[str, list[Played]]]:
     """Return each method's play at each number of attempts, for the problems before the first that a cap cut short."""
-    scores: list[float] = []
-
-    def play_problem(problem: Problem) -> dict[str, list[_Played]] | None:
-        try:
-            played = {name: [_play(runner, problem, moves, k + 1) for k in range(n)] for name, moves in methods.items()}
-        except CappedError:
-            return None
-        trials, winner = played[OURS][-1]
-        scores.append(trials[winner].score)
-        runner.progress.facts |= {"problems": f"{len(scores)}/{len(problems)}", "score": f"{fmean(scores):.0%}"}
-        return played
-
-    # Problems that are under way when a cap is reached are paid for and left out, so a cap keeps them few.
-    uncapped = runner.account.max_calls == math.inf and runner.account.max_cost is None
-    results = map_all(play_problem, problems, runner.judges if uncapped else runner.threads)
-    # Hard problems take longest, so keeping whichever happened to finish would flatter every method.
-    finished = results.index(None) if None in results else len(results)
-    if not finished:
+    played: dict[str, dict[str, list[Played]]] = {}
+    total = 0.0
+    for problem, plays in Match(runner, methods, n).play(problems):
+        played[problem.id] = plays
+        trials, winner = plays[OURS][-1]
+        total += trials[winner].score
+        runner.progress.facts |= {"problems": f"{len(played)}/{len(problems)}", "score": f"{total / len(played):.0%}"}
+    if not played:
         raise CapTooLowError("The cap was reached before one problem was evaluated. Raise max_calls or max_cost.")
-    return {problem.id: played for problem, played in zip(problems, results[:finished], strict=False) if played}
+    return played
 
 
-def _play(runner: Runner, problem: Problem, moves: Sequence[Move], n: int) -> _Played:
-    trials = [] if problem.guess is None else [runner.trial(Job(problem, None))]
-    series = Series(moves, n, trials[0].attempt if trials else None)
-    while wave := series.wave(1):
-        trials.append(runner.trial(Job(problem, *wave[0], series.guess)))
-        series.add([trials[-1].attempt])
-    return _Played(trials, series.outcome().winner)
-
-
-def _result(n: int, played: Sequence[_Played]) -> Result:
-    usage = Usage.total(trial.attempt.usage for trials, _ in played for trial in trials)
+def _result(n: int, played: Sequence[Played]) -> Result:
+    usage = Usage.total(play.usage for play in played)
     return Result(
         n=n,
         scores=tuple(trials[winner].score for trials, winner in played),
@@ -250,7 +224,7 @@ def _result(n: int, played: Sequence[_Played]) -> Result:
     )
 
 
-def _details(problem: Problem, played: _Played) -> dict[str, object]:
+def _details(problem: Problem, played: Played) -> dict[str, object]:
     attempts = [
         {
             "move": str(trial.attempt.move or "the given guess"),

@@ -8,7 +8,7 @@ import math
 import os
 import random
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from aupair_dspy.errors import SetupError
 from aupair_dspy.estimate import Estimate, estimate
 from aupair_dspy.methods.auto import Auto
 from aupair_dspy.methods.brief import Brief
+from aupair_dspy.methods.heritage import take_over
 from aupair_dspy.methods.paper import Paper
 from aupair_dspy.metric import Function, domain_from
 from aupair_dspy.mining import Mine
@@ -28,9 +29,10 @@ from aupair_dspy.plan import Plan
 from aupair_dspy.portfolio import Portfolio
 from aupair_dspy.recipe import Recipe, phase_caps, require_amount, require_count, reserve
 from aupair_dspy.run.cluster import connected
-from aupair_dspy.run.journal import JOURNAL, Journal
+from aupair_dspy.run.journal import JOURNAL, PORTFOLIO
 from aupair_dspy.run.threads import off_loop
 from aupair_dspy.runner import Runner
+from aupair_dspy.stages import Stages, caps_of
 from aupair_dspy.task import Pairs, Task, Teacher
 
 logger = logging.getLogger(__name__)
@@ -127,7 +129,7 @@ class AuPair(Teleprompter):
                 portfolio.plan = self._plan(task, runner)
                 portfolio.run_dir, portfolio.recipe = self.run_dir, self.recipe
                 if self.run_dir is not None:
-                    portfolio.save(self.run_dir / "portfolio.json")
+                    portfolio.save(self.run_dir / PORTFOLIO)
         for note in portfolio.summary.notes:
             logger.warning(note)
         return portfolio
@@ -182,6 +184,14 @@ class AuPair(Teleprompter):
         return Task(portfolio, trainset, valset, teacher, pairs, recipe=self.recipe, threads=self.num_threads)
 
     def _plan(self, task: Task, runner: Runner) -> Plan:
+        account = runner.account
+        stages = Stages(account, (self.max_calls, self.max_cost), self.run_dir and self.run_dir / PORTFOLIO)
+        plan = stages.kept or self._go_through(stages, task, runner)
+        # A stage that was given up has been paid for too.
+        cost = None if plan.summary.cost is None else account.cost
+        return replace(plan, summary=replace(plan.summary, calls=dict(+account.by_phase), cost=cost))
+
+    def _go_through(self, stages: Stages, task: Task, runner: Runner) -> Plan:
         train, validation = (
             random.Random(self.seed).sample(found, len(found)) for found in (task.train, task.validation)
         )
@@ -189,48 +199,37 @@ class AuPair(Teleprompter):
         if task.earlier is not None:
             mine.pairs, mine.solved = list(task.earlier.candidates), {e.id: e for e in task.earlier.solved}
         brief = Brief(mine, validation, self.n, self.recipe, task.teacher, given_pairs=task.earlier is not None)
-        method = Paper(brief) if self.recipe.method == "paper" else Auto(brief)
-        account = runner.account
-        account.phase_caps = phase_caps(self.max_calls)
-        for number, (calls, cost) in enumerate(stages(account.journal, (self.max_calls, self.max_cost))):
+        runner.account.phase_caps = phase_caps(self.max_calls)
+        if heritage := stages.due[0].get("inherits"):
+            method = take_over(brief, heritage)
+        else:
+            method = Paper(brief) if self.recipe.method == "paper" else Auto(brief)
+        for stage in stages.due:
+            calls, cost = caps_of(stage)
             runner.planned_calls = calls - reserve(calls)
             runner.planned_cost = math.inf if cost is None else cost * (1 - MONEY_RESERVE)
             runner.tracing = True
-            plan = method.advance()
-            if number not in account.journal.past("finished"):
-                account.journal.append("finished", number)
-        summary = replace(
-            plan.summary,
-            calls=dict(+account.by_phase),
-            cost=None if runner.ledger.unpriced else account.cost,
-            capped=plan.summary.capped or runner.capped,
-        )
-        seen = {problem.key for problem in train + validation} | {e.key for e in [*mine.pairs, *mine.solved.values()]}
-        return replace(
-            plan,
-            predictor=task.portfolio.plan.predictor,
-            outputs=task.domain.outputs,
-            candidates=mine.pairs,
-            solved=list(mine.solved.values()),
-            seen=frozenset(seen),
-            summary=summary,
-        )
+            plan = _completed(method.advance(), task, mine)
+            stages.finish(stage["id"], plan)
+            method.brief = brief  # A raised cap mines on, even if the stage that took over did not.
+        return plan
 
 
-def stages(journal: Journal, caps: tuple[int, float | None]) -> Sequence[tuple[int, float | None]]:
-    """Return the caps to plan for, one after the other, and record them.
-
-    A run first retraces its course under each earlier cap, which costs nothing, so a raised cap only adds rounds. An
-    unfinished stage whose cap has been lowered is planned again.
-    """
-    past = [(record["max_calls"], record["max_cost"]) for record in journal.past("stage").values()]
-
-    def exceeds(one: tuple[int, float | None], other: tuple[int, float | None]) -> bool:
-        return one[0] > other[0] or (other[1] is not None and (one[1] is None or one[1] > other[1]))
-
-    if past and len(past) - 1 not in journal.past("finished") and exceeds(past[-1], caps):
-        past.pop()
-    if not past or exceeds(caps, past[-1]):
-        journal.append("stage", len(past), max_calls=caps[0], max_cost=caps[1])
-        past.append(caps)
-    return past
+def _completed(plan: Plan, task: Task, mine: Mine) -> Plan:
+    runner = mine.runner
+    summary = replace(
+        plan.summary,
+        calls=dict(+runner.account.by_phase),
+        cost=None if runner.ledger.unpriced else runner.account.cost,
+        capped=plan.summary.capped or runner.capped,
+    )
+    seen = {p.key for p in (*task.train, *task.validation)} | {e.key for e in [*mine.pairs, *mine.solved.values()]}
+    return replace(
+        plan,
+        predictor=task.portfolio.plan.predictor,
+        outputs=task.domain.outputs,
+        candidates=mine.pairs,
+        solved=list(mine.solved.values()),
+        seen=frozenset(seen),
+        summary=summary,
+    )

@@ -16,10 +16,9 @@ from aupair_dspy.moves import Afresh, Library, Move, Nearest, Repair, Resample
 from aupair_dspy.plan import Plan, read_state
 from aupair_dspy.report.ledger import Ledger
 from aupair_dspy.run import journal
-from aupair_dspy.run.journal import JOURNAL, Record
+from aupair_dspy.run.journal import EVALUATIONS, JOURNAL, PORTFOLIO, Record
 
 _MOST_NEAREST = 8
-_EVALUATIONS = "evaluation-*.jsonl"
 
 
 @dataclass(frozen=True)
@@ -154,9 +153,9 @@ def read_run(folder: Path) -> Run:
     Raises:
         StorageError: It holds no run, or a file in it cannot be read.
     """
-    saved, compiling = folder / "portfolio.json", folder / JOURNAL
+    saved, compiling = folder / PORTFOLIO, folder / JOURNAL
     try:
-        evaluating = sorted([*folder.glob(_EVALUATIONS), *folder.glob(f"evaluations/*/{_EVALUATIONS}")])
+        evaluating = sorted([*folder.glob(EVALUATIONS), *folder.glob(f"evaluations/*/{EVALUATIONS}")])
         if not compiling.is_file() and not evaluating:
             raise StorageError(f"{folder} holds no run: it has no {JOURNAL}. Give the folder that was the run_dir.")
         # The portfolio is read first, so that the journal has everything that led to it.

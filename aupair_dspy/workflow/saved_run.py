@@ -20,13 +20,13 @@ from aupair_dspy.plain import digest, plain
 from aupair_dspy.portfolio import Portfolio
 from aupair_dspy.recipe import Recipe
 from aupair_dspy.report import Report
-from aupair_dspy.run.journal import JOURNAL
+from aupair_dspy.run.journal import JOURNAL, PORTFOLIO
 from aupair_dspy.workflow.batch import Reply, answer_all
 from aupair_dspy.workflow.blueprint import Blueprint, Workbench
 from aupair_dspy.workflow.study import Spent, Study, spent_in
 
 FORMAT, VERSION = "aupair-run", 1
-DESCRIPTION, PORTFOLIO, REPORT = "run.json", "portfolio.json", "report.html"
+DESCRIPTION, REPORT = "run.json", "report.html"
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,6 @@ EVALUATION_SHARE = 0.4
 """The most of a budget that the compile leaves for the held-out evaluation."""
 _MOST_BYTES_A_TOKEN = 8
 """A request is reserved at a token a byte, its JSON framing included."""
-_EVALUATIONS = "evaluation-*.jsonl"
 
 
 def split(problems: Sequence[Problem], hold_out: float | None, seed: int) -> tuple[list[Problem], list[Problem]]:
@@ -75,7 +74,7 @@ class Spent(NamedTuple):
 
 def spent_in(folder: Path, pattern: str = "*") -> Spent:
     """Return what the run in `folder` has spent in those of its journals whose names fit the pattern."""
-    paths = [path for path in [folder / journal.JOURNAL, *folder.glob(_EVALUATIONS)] if path.match(pattern)]
+    paths = [path for path in [folder / journal.JOURNAL, *folder.glob(journal.EVALUATIONS)] if path.match(pattern)]
     accounts = [Account(journal=journal.Journal(None, journal.read(path))) for path in paths if path.is_file()]
     priced = all(reply["cost"] is not None for account in accounts for reply in account.replies.values())
     cost, held = sum(account.cost for account in accounts), sum(account.held for account in accounts)
@@ -134,7 +133,7 @@ class Study:
     def compile(self, run_dir: str | os.PathLike[str]) -> Portfolio:
         """Compile into `run_dir`, or go on from what it holds, leaving enough of the budget for `evaluate`."""
         own, folder = self._optimizer, Path(run_dir)
-        calls, cost = self._compile_caps(spent_in(folder, journal.JOURNAL), spent_in(folder, _EVALUATIONS))
+        calls, cost = self._compile_caps(spent_in(folder, journal.JOURNAL), spent_in(folder, journal.EVALUATIONS))
         settings = {"n": own.n, "recipe": own.recipe, "num_threads": own.num_threads, "seed": own.seed}
         optimizer = AuPair(own.domain, max_calls=calls, max_cost=cost, run_dir=folder, **settings)  # type: ignore[arg-type]
         return optimizer.compile(self._student, trainset=self.trainset, predictor=self._predictor, pairs=self._pairs)
@@ -148,13 +147,9 @@ class Study:
             own.max_calls - spent.calls,
             None if own.max_cost is None else max(0.0, own.max_cost - spent.bound),
         )
-        affordable = min(calls / self._need.calls, cost / self._need.cost if cost and self._need.cost else 1.0)
-        # Problems that are under way when the cap is reached do not count, so under a tight cap few run at once.
-        threads = own.num_threads if affordable >= 1 else int(affordable * len(self.held_out) / 4)
-        threads = max(1, min(threads, own.num_threads))
         try:
             if calls > 0:
-                return portfolio.evaluate(self.held_out, num_threads=threads, max_calls=calls, max_cost=cost)
+                return portfolio.evaluate(self.held_out, num_threads=own.num_threads, max_calls=calls, max_cost=cost)
         except CapTooLowError:
             pass
         logger.warning("The cap was reached before one problem was evaluated. Raise max_calls or max_cost to go on.")

@@ -8,7 +8,7 @@ import dspy
 import pytest
 
 import faults
-from aupair_dspy import StorageError
+from aupair_dspy import Recipe, StorageError
 from faults import fickle
 from servers import KEY, Server
 from simulated import Quiz, compiled_with, learner, model, questions
@@ -111,7 +111,7 @@ def test_a_damaged_or_newer_journal_is_refused_and_kept(finished, tmp_path, spoi
 
 @pytest.mark.parametrize("kind", [b"verdict", b"attempt", b"ended", b"sent"])
 def test_deleting_a_damaged_line_is_a_way_on(finished, tmp_path, kind):
-    lines = finished[0].splitlines(keepends=True)
+    lines = finished[0].splitlines(keepends=True)[:-1]
     lines.remove(next(line for line in lines if b'"type": "%s"' % kind in line))
     (tmp_path / "journal.jsonl").write_bytes(b"".join(lines))
     assert learnt(compiled_with(model(fickle), run_dir=tmp_path)) == finished[1]
@@ -155,6 +155,13 @@ def test_faults_and_kills_give_the_same_portfolio_as_a_calm_run(tmp_path):
     assert (rough.portfolio, rough.table, rough.kills) == (calm.portfolio, calm.table, 2)
     assert rough.answered <= calm.answered + rough.kills * faults.THREADS
     assert not any(KEY in file.read_text() for file in (tmp_path / "rough").iterdir())
+
+
+def test_a_run_that_could_afford_nothing_is_tried_again(tmp_path):
+    settings = {"run_dir": tmp_path, "max_cost": 1.0}
+    for price, learns in ((1e9, False), (0.1, True)):
+        recipe = Recipe(progress=False, prices={"simulated/model": (price, price)})
+        assert bool(compiled_with(model(max_tokens=100), recipe=recipe, **settings).candidates) == learns
 
 
 def test_a_mistyped_model_does_not_lock_the_folder(finished, tmp_path):
