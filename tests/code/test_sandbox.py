@@ -376,3 +376,10 @@ def test_what_a_job_may_also_read_is_neither_writable_nor_left_to_the_next(tmp_p
     job = Job(("sh", "-c", 'cat "$0"; echo more >> "$0"', str(file)), readable=(str(tmp_path),))
     assert LocalSandbox().run(job).stdout == file.read_bytes() == b"text"
     assert refused(f"open({str(file)!r})")
+
+
+@pytest.mark.parametrize("start", ["os.close(0)", "held = [os.dup(1) for _ in range(300)]"])
+def test_a_job_has_three_descriptors_whatever_the_parent_has(start):
+    job = "import os; print([n for n in range(999) if os.path.exists(f'/proc/self/fd/{n}')], input())"
+    with parent(f"{start}\nprint(LocalSandbox().run(Job(('python', '-c', {job!r}), stdin=b'a')).stdout)") as process:
+        assert process.stdout.read() == "b'[0, 1, 2] a\\n'\n"

@@ -29,11 +29,6 @@ from .syntax import reads_stdin
 Notes = dict[str, Any]
 T = TypeVar("T")
 
-SCRIPT = """
-__import__("random").seed(0)
-__file__ = __import__("sys").argv[0] = "solution.py"
-exec(compile(open(__file__, "rb", 0).read().decode(), __file__, "exec"))
-"""
 FIND_MODULES = """
 import importlib.util, sys
 print(*(name for name in sys.argv[1:] if not importlib.util.find_spec(name)))
@@ -138,9 +133,9 @@ class Grader:
         if outcome := self.known.get(anywhere) or self.known.get(here):
             return outcome
         stdin = case.input.replace("\r\n", "\n").encode(errors="replace")
-        result = self.sandbox.run(
-            Job(("python", "-c", SCRIPT), {"solution.py": self.code.encode()}, stdin, self.limits)
-        )
+        source, prelude = harness.source("script")
+        files = {"solution.py": self.code.encode()}
+        result = self.sandbox.run(Job(("python", "-c", source), files, stdin, self.limits, prelude=prelude))
         exact = result.stdout.decode(errors="surrogateescape").rstrip("\n") == case.output.rstrip("\n")
         key = anywhere if exact or result.exceeded or result.status else here
         return self.known.keep(key, self._judge_case(case, result))
@@ -203,9 +198,9 @@ class Grader:
         }
         files = {"solution.py": code.encode(), "spec": json.dumps(spec).encode(), "secret": secret}
         preload = ("pytest", "unittest", "pdb") if runner == "pytests" else ()
-        prelude = harness.prelude(runner)
-        command = ("python", "-c", prelude + harness.START)
-        result = self.sandbox.run(Job(command, files, limits=self.limits, preload=preload, prelude=prelude))
+        source, prelude = harness.source(runner)
+        job = Job(("python", "-c", source), files, limits=self.limits, preload=preload, prelude=prelude)
+        result = self.sandbox.run(job)
         notes: Notes = {}
         for note in result.stdout.split(mark.encode(), 10)[1:]:
             with suppress(ValueError, TypeError):

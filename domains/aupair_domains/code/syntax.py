@@ -36,7 +36,7 @@ def parse(source: str, *, strict: bool = False) -> ast.Module:
 
 @lru_cache(maxsize=1)
 def parse_shared(source: str) -> ast.Module:
-    """Like `parse`, for a tree that will not be changed. An answer is read to find it, and at once again to judge it."""
+    """Like `parse`, for a tree that will not be changed. An answer is read to find it, then again to judge it."""
     return parse(source)
 
 

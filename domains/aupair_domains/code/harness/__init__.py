@@ -7,13 +7,15 @@ import re
 from functools import cache
 from importlib.resources import files
 
-START = "PID = getpid()\nconclude(take('secret'), Trial().attempt(run))"
+TRIAL = "PID = getpid()\nconclude(take('secret'), Trial().attempt(run))"
 
 
 @cache
-def prelude(runner: str) -> str:
-    """Return the definitions for running one test with `blocks` or `pytests`, as one source. `START` follows them."""
-    source = "".join((files(__name__) / f"{name}.py").read_text("utf-8") for name in ("honesty", "trial", runner))
-    source = re.sub(r"(?m)^from (\.\w+|__future__) import .*$", "", source)
+def source(runner: str) -> tuple[str, str]:
+    """Return the source that runs one test with `blocks`, `pytests` or `script`, and its prelude of definitions."""
+    names, start = ([runner], "run()") if runner == "script" else (["honesty", "trial", runner], TRIAL)
+    joined = "".join((files(__name__) / f"{name}.py").read_text("utf-8") for name in names)
+    joined = re.sub(r"(?m)^from (\.\w+|__future__) import .*$", "", joined)
     # Functions keep the builtins that they were defined with, so these are out of an answer's reach.
-    return f"from __future__ import annotations\nimport builtins\n__builtins__ = dict(vars(builtins))\n{source}"
+    prelude = f"from __future__ import annotations\nimport builtins\n__builtins__ = dict(vars(builtins))\n{joined}"
+    return prelude + start, prelude

@@ -43,7 +43,8 @@ class Job:
         preload: Trusted modules that a `python -c` command will import. It is a hint that a sandbox may ignore.
         readable: Files and folders of this machine that the job may also read and run, such as another interpreter.
         prelude: The start of the source of `python -c`, if that is trusted and only imports and defines things. It is
-            a hint that a sandbox may run that part once, and fork each job from there.
+            a hint that a sandbox may run that part once, and fork each job from there. Its globals may then never
+            be finalized.
     """
 
     command: tuple[str, ...]

@@ -31,6 +31,7 @@ from .usage import MB, TICK, Meter
 from .wire import CANCEL, pack, receive
 
 CONFINED, STARTED = b"C", b"S"
+RIGHTS = (socket.SOL_SOCKET, socket.SCM_RIGHTS)
 HANDLED = (signal.SIGCHLD.value, signal.SIGTERM.value)
 BATCH = 4  # After forking, the server has to copy each page that it touches. A batch pays for that once.
 COMMON = ("bisect", "collections", "copy", "functools", "heapq", "itertools", "random", "re", "string", "typing")
@@ -143,7 +144,7 @@ class Server:
             for number, path in enumerate(self.paths):
                 os.dup2(os.open(path, os.O_WRONLY | os.O_APPEND if number else os.O_RDONLY), number)
             if self.linux:
-                socket.send_fds(channel, [CONFINED], [self.linux.enter()])
+                channel.sendmsg([CONFINED], [(*RIGHTS, self.linux.enter().to_bytes(4, sys.byteorder))])
             else:
                 channel.sendall(CONFINED)
             own = channel.fileno()
@@ -238,6 +239,7 @@ def main(settings: dict[str, Any]) -> None:
     """Serve until the parent goes. In a job's process, run the command and leave as `python -c` would."""
     pid, control = os.getpid(), socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    del os.environ["LD_BIND_NOW"]
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         server = Server(control, settings)
@@ -258,5 +260,7 @@ def main(settings: dict[str, Any]) -> None:
         os.execvp(argv[0], argv)
     sys.argv = argv
     sys.path.insert(0, "")
-    sys.modules["__main__"] = server.main
-    exec(code, vars(server.main))
+    gc.freeze()  # What the collector lists from here on is the job's own.
+    # Cycles through a frozen module would never be finalized.
+    sys.modules["__main__"] = server.main if server.prelude else ModuleType("__main__")
+    exec(code, vars(sys.modules["__main__"]))

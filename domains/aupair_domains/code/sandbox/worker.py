@@ -26,6 +26,7 @@ from .scratch import empty, remove
 from .usage import MB
 from .wire import CANCEL, pack, receive
 
+STREAMS = ("stdin", "stdout", "stderr")
 STDERR_TAIL = 1 << 16
 
 # This folder becomes a package of its own, so that the server imports neither DSPy nor anything else of the parent's.
@@ -65,7 +66,7 @@ class Worker:
         self.upcoming = self.running = 0  # Ids of jobs, for ending one whose server was killed.
         try:
             self.work.mkdir()
-            self.streams = [self._stream(name) for name in ("stdin", "stdout", "stderr")]
+            self.streams = [self._stream(name) for name in STREAMS]
             self.control, theirs = socket.socketpair()
             with theirs:
                 self.process = subprocess.Popen(
@@ -133,16 +134,24 @@ class Worker:
 
     def disown(self) -> None:
         """In a fork of the parent, let go of the server without disturbing it."""
-        for end in (self.control, *self.streams):
-            end.close()
+        self.control.close()
+        for stream in self.streams:
+            stream.close()
         self.process.returncode = 0
 
     def _stream(self, name: str) -> BinaryIO:
         """Return a file that serves every job, and is emptied in between. On Linux it never reaches a disk."""
+        import fcntl  # Windows lacks it.
+
         if sys.platform == "linux":
-            return os.fdopen(os.memfd_create(name), "r+b", buffering=0)
-        self.io.mkdir(exist_ok=True)
-        return (self.io / name).open("x+b", buffering=0)
+            first = os.memfd_create(name)
+        else:
+            self.io.mkdir(exist_ok=True)
+            first = os.open(self.io / name, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+        try:  # If this process has closed its standard streams, theirs are the first free numbers.
+            return os.fdopen(fcntl.fcntl(first, fcntl.F_DUPFD_CLOEXEC, 3), "r+b", buffering=0)
+        finally:
+            os.close(first)
 
     def _lay_out(self, job: Job) -> None:
         for name, content in job.files.items():
@@ -180,6 +189,7 @@ class Worker:
             "PYTHONUTF8": "1",
             "PYTHONHASHSEED": "0",
             "PYTHONNOUSERSITE": "1",
+            "LD_BIND_NOW": "1",  # Or every fork would look up the same symbols. The server removes it.
             # Each malloc arena and each BLAS thread reserves address space, which is capped.
             "MALLOC_ARENA_MAX": "1",
             "OPENBLAS_NUM_THREADS": "1",
@@ -206,8 +216,8 @@ class Worker:
             "prelude": self.kind.prelude,
             "streams": [stream.fileno() for stream in self.streams],
             "stream_paths": [
-                f"/proc/self/fd/{stream.fileno()}" if sys.platform == "linux" else str(stream.name)
-                for stream in self.streams
+                f"/proc/self/fd/{stream.fileno()}" if sys.platform == "linux" else str(self.io / name)
+                for name, stream in zip(STREAMS, self.streams, strict=True)
             ],
             "packages": packages,
             "bindings": [str(Path(spec.origin).parents[1]) for spec in bindings if spec and spec.origin],
