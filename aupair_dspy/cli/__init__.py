@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import gc
 import pkgutil
 from importlib.metadata import entry_points
@@ -29,10 +28,8 @@ class _Commands(click.Group):
         return next((point.load() for point in entry_points(group=_PLUGINS, name=cmd_name)), None)
 
     def invoke(self, ctx: click.Context) -> Any:
-        # Importing DSPy and litellm makes very many lasting objects. Searching them for garbage, again and again and
-        # once more at exit, would take a third of a short command's time.
+        # Importing DSPy and litellm makes very many lasting objects, which are not worth searching again and again.
         gc.set_threshold(50_000)
-        atexit.register(gc.freeze)
         with explained():
             return super().invoke(ctx)
 
