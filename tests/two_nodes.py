@@ -25,10 +25,12 @@ class Logged(CodeRepair):
         self.folder = Path(folder)
 
     def score(self, example, prediction):
+        import psutil  # Ray brings it.
+
         verdict = super().score(example, prediction)
-        children = Path(f"/proc/self/task/{os.getpid()}/children")
+        sandboxes = [child.pid for child in psutil.Process().children()]
         with (self.folder / "scored").open("a") as log:
-            log.write(f"{node()} {os.getpid()} {children.read_text() if children.exists() else ''}\n")
+            log.write(" ".join(map(str, [node(), os.getpid(), *sandboxes])) + "\n")
         try:
             (self.folder / "kill").rename(self.folder / f"killed-{os.getpid()}")
         except FileNotFoundError:

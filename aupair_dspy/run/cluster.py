@@ -191,7 +191,7 @@ class Cluster:
         return [reply for reply in replies if reply]
 
     def _reply(self, ref: Any, future: Any, nodes: Sequence[str]) -> _Reply | None:
-        """Wait for a task. Return `None` once all its nodes are gone, as Ray would keep it queued for ever."""
+        """Wait for a task. Return `None` once all its nodes are gone, when Ray may keep it queued for ever."""
         warn_at = time.monotonic() + _QUIET_SECONDS
         while not wait([future], _POLL_SECONDS).done:
             if self._alive().keys().isdisjoint(nodes):
@@ -208,6 +208,8 @@ class Cluster:
             cause = str(error).strip().splitlines()[-1]
             raise SetupError(f"The Ray node {name} cannot run aupair-dspy ({cause}). Install it there.") from None
         except errors.RayError as error:
+            if self._alive(age=0).keys().isdisjoint(nodes):
+                return None
             return _Reply("outage", f"its workers kept dying ({type(error).__name__})", name)
         return reply._replace(node=self._names[reply.node])
 

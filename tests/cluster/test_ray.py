@@ -85,7 +85,7 @@ def shop(file):
 
 
 def started_with(mark):
-    """The processes that have the mark in their environment, or whose command line or folder has it."""
+    """The living processes that have the mark in their environment or their command line."""
     import psutil  # Ray brings it.
 
     found = psutil.process_iter(["environ", "cmdline", "status"])
@@ -162,22 +162,42 @@ def test_the_cluster_listens_on_loopback_only(cluster):
     assert hosts and hosts <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 
 
+def test_nodes_without_the_package(ray, cluster):
+    shadows = [cluster.folder / name / "aupair_dspy.py" for name in ("one", "two")]
+    try:
+        for file in shadows:
+            file.write_text("raise ModuleNotFoundError(\"No module named 'aupair_dspy'\")")
+        refused(SetupError, "cannot run aupair-dspy .*No module named", recipe=on(cluster.address))
+    finally:
+        for file in shadows:
+            file.unlink()
+    assert not ray.is_initialized()
+
+
 def test_the_commands_connect_and_disconnect(ray, cluster, monkeypatch):
     Path("questions.json").write_text(json.dumps(shop("shop.db")))
     monkeypatch.setenv("HOSTED_VLLM_API_KEY", KEY)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(Path("cache").absolute()))
+    jobs = []
+
+    def reply(call):
+        jobs[:] = jobs or ray._private.state.jobs()
+        return tagged(call, sql="SELECT name FROM item WHERE id = 1")
 
     def run(*arguments, status=0):
         result = CliRunner().invoke(main, arguments, catch_exceptions=False)
         assert (result.exit_code, ray.is_initialized()) == (status, False), result.output
         return result.output
 
-    with Server(lambda call: tagged(call, sql="SELECT name FROM item WHERE id = 1")) as server:
+    with Server(reply) as server:
         provider = ["--model", "hosted_vllm/tiny", "--api-base", f"{server.url}/v1"]
         given = ["sql", "questions.json", "--database", "shop.db", "-n", "2", "--max-calls", "40", "--out", "run"]
         assert "held-out problems" in run("compile", *given, *provider, "--ray", cluster.address)
         web = server.url.removeprefix("http://")
         assert "cannot be used" in run("eval", "run", "questions.json", "--ray", web, status=1)
     assert cluster.address not in Path("run/run.json").read_text()
+    # Not the command line, which may hold a password.
+    assert {job["Entrypoint"] for job in jobs} == {"aupair"}
 
 
 class TestWithTheUsersConnection:
@@ -189,11 +209,6 @@ class TestWithTheUsersConnection:
         still_connected = ray.is_initialized()
         ray.shutdown()
         assert still_connected
-
-    def test_the_command_line_was_kept_from_ray(self, ray):
-        *ours, users = sorted(ray._private.state.jobs(), key=lambda job: job["JobID"])
-        assert "pytest" in users["Entrypoint"]
-        assert all(job["Entrypoint"] == "aupair" for job in ours)
 
     def test_the_same_portfolio_as_a_local_run_though_a_worker_is_killed(self, cluster, tmp_path):
         def scorers():
@@ -213,9 +228,10 @@ class TestWithTheUsersConnection:
         lines = scorers()
         assert {line[0] for line in lines} == {"one", "two"}
         [killed] = Path().glob("killed-*")
-        assert killed.name.removeprefix("killed-") in {line[1] for line in lines}
+        orphans = {int(pid) for line in lines if killed.name == f"killed-{line[1]}" for pid in line[2:]}
+        assert orphans and not orphans & {process.pid for process in started_with("")}
         # Workers and their sandboxes outlive many answers.
-        assert len({tuple(line) for line in lines}) <= 6 < len(lines) / 4
+        assert len({pid for line in lines for pid in line[1:]}) < len(lines) / 3
         with dspy.context(lm=model(writes_code)):
             evaluation = remote.evaluate(tasks(range(100, 108)))
             assert "driver" not in {line[0] for line in scorers()}
