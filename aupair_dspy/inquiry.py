@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import logging
+import pickle
+import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,12 +13,12 @@ import dspy
 
 from aupair_dspy import judging
 from aupair_dspy.attempt import Answer, Draw, Program
-from aupair_dspy.domain import Domain
+from aupair_dspy.domain import Domain, Verdict
 from aupair_dspy.moves import Move
 from aupair_dspy.run.faults import is_about_the_prompt, is_transient
 from aupair_dspy.run.gate import Tab
 from aupair_dspy.run.prices import Prices
-from aupair_dspy.run.threads import off_loop
+from aupair_dspy.run.threads import off_loop, take_turn
 from aupair_dspy.series import NO_ANSWER, Attempt, Outcome, Series
 
 logger = logging.getLogger(__name__)
@@ -45,9 +47,11 @@ class Inquiry:
         self, program: Program, domain: Domain, inputs: Mapping[str, Any], moves: Sequence[Move], n: int, prices: Prices
     ) -> None:
         program.models()
-        self._program, self._domain, self._prices = program, domain, prices
+        self._program, self._domain, self._work = program, domain, Tab.inside_current(prices)
         self._problem = program.pose(inputs, domain)
         self._made: list[Made] = []
+        self._verdicts: dict[bytes, Verdict] = {}
+        self._verifying: dict[bytes, threading.Lock] = {}
         if self._problem.guess is not None:
             self._made.append(self._verified(None, Answer(dspy.Prediction(**self._problem.guess)), self._tab()))
         self._series = Series(moves, n, self._made[0].attempt if self._made else None)
@@ -70,6 +74,7 @@ class Inquiry:
 
     async def aattempt(self, draw: Draw) -> Made:
         """Do as `attempt`, without blocking the event loop."""
+        await take_turn()
         tab = self._tab()
         try:
             answer = await draw.arun(tab)
@@ -102,7 +107,19 @@ class Inquiry:
         return prediction
 
     def _tab(self) -> Tab:
-        return Tab.inside_current(self._prices)
+        work = self._work
+        return Tab(work.account, work.name, work.phase, repeats=work.repeats)
+
+    def _verdict(self, prediction: dspy.Prediction, judged: Mapping[str, Any], tab: Tab) -> Verdict:
+        """Verify an answer unless an identical one has been. The attempt that does so pays for a judge's calls."""
+        try:  # Unlike a digest, a pickle tells apart objects that print alike.
+            key = pickle.dumps(judging.read_by(self._domain, prediction, judged))
+        except Exception:  # An object's own pickling may raise anything.
+            return judging.verify(self._domain, self._problem, prediction, tab)
+        with self._verifying.setdefault(key, threading.Lock()):
+            if key not in self._verdicts:
+                self._verdicts[key] = judging.verify(self._domain, self._problem, prediction, tab)
+            return self._verdicts[key]
 
     def _verified(self, move: Move | None, answer: Answer, tab: Tab) -> Made:
         if answer.prediction is not None:
@@ -110,7 +127,7 @@ class Inquiry:
                 logger.warning("The program did not call %r, so '%s' had no effect.", self._program.target, move)
             try:
                 answer.prediction, judged = judging.cleaned(self._domain, answer.prediction)
-                verdict = judging.verify(self._domain, self._problem, answer.prediction, tab)
+                verdict = self._verdict(answer.prediction, judged, tab)
                 return Made(Attempt(move, judged, verdict, usage=tab.usage), answer)
             except _FAILURES as error:
                 if move is None:

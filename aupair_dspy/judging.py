@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import dspy
@@ -14,6 +14,7 @@ from aupair_dspy.attempt import Problem
 from aupair_dspy.domain import Domain, Verdict
 from aupair_dspy.errors import OUTAGES as OUTAGES
 from aupair_dspy.errors import SetupError
+from aupair_dspy.metric import MetricDomain
 from aupair_dspy.plain import as_text
 from aupair_dspy.run.cluster import judging_for
 from aupair_dspy.run.gate import Tab
@@ -26,6 +27,11 @@ def cleaned(domain: Domain, prediction: dspy.Prediction) -> tuple[dspy.Predictio
     """Return the prediction with its judged fields as the domain extracts them, and those fields."""
     answer = domain.extract(prediction)
     return dspy.Prediction(**{**prediction, **answer}), answer
+
+
+def read_by(domain: Domain, prediction: dspy.Prediction, answer: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Return what decides a cleaned prediction's verdict. A domain judges what it extracts; a metric, any field."""
+    return dict(prediction) if isinstance(domain, MetricDomain) else answer
 
 
 def at_once(domain: Domain, threads: int) -> int:

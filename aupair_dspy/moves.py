@@ -202,6 +202,9 @@ class Repair(Move):
         return f"repair after {self._titles()}" if self.pairs else "repair with feedback alone"
 
 
+_RESAMPLE = Resample().id
+
+
 def takes(moves: Sequence[Move]) -> list[int]:
     """Number the draws of each move in a list. Take 0 runs as the model is set up; later takes at temperature 1.0."""
     drawn = Counter[str]()
@@ -209,5 +212,5 @@ def takes(moves: Sequence[Move]) -> list[int]:
     for move in moves:
         numbers.append(drawn[move.id])
         drawn[move.id] += 1
-        drawn[Resample().id] = max(drawn[Resample().id], 1)
+        drawn[_RESAMPLE] = max(drawn[_RESAMPLE], 1)
     return numbers

@@ -22,7 +22,8 @@ from aupair_dspy.plain import plain
 from aupair_dspy.plan import Plan, read_state
 from aupair_dspy.recipe import Recipe, require_count
 from aupair_dspy.run.cluster import connected
-from aupair_dspy.run.threads import map_all, off_loop
+from aupair_dspy.run.gate import gating
+from aupair_dspy.run.threads import map_all, off_loop, take_turn
 from aupair_dspy.summary import Summary
 
 if TYPE_CHECKING:
@@ -120,15 +121,19 @@ class Portfolio(dspy.Module):
             dspy.LMError: Every attempt failed, or the provider refused the first for good, as for a bad key.
         """
         inquiry = self._inquiry(inputs)
-        while draws := inquiry.wave(self.parallel):
-            inquiry.add(map_all(inquiry.attempt, draws, len(draws)))
+        with gating():
+            while draws := inquiry.wave(self.parallel):
+                inquiry.add(map_all(inquiry.attempt, draws, len(draws)))
         return inquiry.result()
 
     async def aforward(self, **inputs: Any) -> Answered:
         """Do as `forward`, without blocking the event loop."""
-        inquiry = await off_loop(lambda: self._inquiry(inputs))
-        while draws := inquiry.wave(self.parallel):
-            inquiry.add(await asyncio.gather(*map(inquiry.aattempt, draws)))
+        await take_turn()
+        may_block = "guess" in inputs or getattr(self.domain.prepare, "__func__", None) is not Domain.prepare
+        inquiry = await off_loop(lambda: self._inquiry(inputs)) if may_block else self._inquiry(inputs)
+        with gating():
+            while draws := inquiry.wave(self.parallel):
+                inquiry.add(await asyncio.gather(*map(inquiry.aattempt, draws)))
         return inquiry.result()
 
     def evaluate(
@@ -145,7 +150,7 @@ class Portfolio(dspy.Module):
         Args:
             examples: Labelled examples. Those that the compile saw are left out, unless that is all of them.
             others: More lists of moves to compare with, by name.
-            num_threads: How many problems are worked on at once.
+            num_threads: The most requests in flight, and the most answers being judged beside them.
             max_calls: A hard cap on requests. Problems that it leaves unfinished are left out of the figures.
             max_cost: The same in dollars.
         """

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -16,7 +17,6 @@ from aupair_dspy import judging
 from aupair_dspy.attempt import Draw, Guess, Problem, Program
 from aupair_dspy.domain import Domain, Verdict
 from aupair_dspy.errors import AuPairError
-from aupair_dspy.metric import MetricDomain
 from aupair_dspy.moves import Move, Resample, shorten
 from aupair_dspy.plain import digest, plain
 from aupair_dspy.run.account import Account, CappedError, Usage
@@ -26,8 +26,9 @@ from aupair_dspy.run.progress import Progress
 from aupair_dspy.run.threads import Pool, Seats
 from aupair_dspy.series import NO_ANSWER, Attempt
 
-_BACKLOG = 4
-"""Jobs under way for each of the user's threads: one runs the program, and the rest wait for that or for a verdict."""
+_BACKLOG, _LONGEST_BACKLOG = 14, 224
+"""Jobs that may wait for a seat, for each thread and in all. An evaluation's long series must all start early."""
+_SYNC_EVERY = 1.0
 
 
 class Job(NamedTuple):
@@ -63,6 +64,11 @@ Round = Sequence[Future[Trial | None]]
 """Jobs that have been started."""
 
 
+def usage_of(records: Iterable[Record]) -> Usage:
+    """Return what these attempts and verdicts took, scoring included."""
+    return Usage.total(Usage(**record[name]) for record in records for name in ("usage", "scoring") if name in record)
+
+
 class Runner:
     """Runs jobs, and says how many more the plan allows.
 
@@ -96,8 +102,9 @@ class Runner:
         self._done: dict[str, Future[Record]] = {}
         self._booked: set[str] = set()
         self._unfinished = 0
+        self._synced = time.monotonic()
         self.judges = judging.at_once(domain, threads)
-        self.pool = Pool((_BACKLOG - 1) * threads + self.judges)
+        self.pool = Pool(threads + self.judges + min(_BACKLOG * threads, _LONGEST_BACKLOG))
         self._asking, self._judging = Seats(threads), Seats(self.judges)
         self._lock = threading.Lock()
 
@@ -132,13 +139,13 @@ class Runner:
         """Wait for a round, and enter what it took in the ledger."""
         trials = self.pool.results(started)
         self._unfinished -= len(started)
-        self.account.journal.sync()
+        if time.monotonic() > self._synced + _SYNC_EVERY:  # The model's threads stand idle while the disk works.
+            self.account.journal.sync()
+            self._synced = time.monotonic()
         used = {key: record for trial in trials if trial for key, record in trial.records.items()}
         records = [record for key, record in used.items() if key not in self._booked]
         self._booked.update(used)
-        usage = Usage.total(
-            Usage(**record[name]) for record in records for name in ("usage", "scoring") if name in record
-        )
+        usage = usage_of(records)
         self.ledger = Usage.total([self.ledger, usage])
         if attempts := sum("move" in record for record in records):
             self._attempts += attempts
@@ -207,8 +214,7 @@ class Runner:
         return record | {"answer": plain(judged), "verdict": self._judge(draw.problem, prediction, judged)}
 
     def _judge(self, problem: Problem, prediction: dspy.Prediction, answer: Mapping[str, Any]) -> str:
-        # A domain judges what it extracts, but a metric may read any field.
-        key = digest(problem.id, dict(prediction) if isinstance(self.domain, MetricDomain) else answer)
+        key = digest(problem.id, judging.read_by(self.domain, prediction, answer))
 
         def judge() -> Record:
             verifying, scoring = (Tab(self.account, key + part, self.progress.phase) for part in ("v", "s"))

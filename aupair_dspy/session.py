@@ -18,6 +18,7 @@ from aupair_dspy.plain import digest
 from aupair_dspy.recipe import RETRIES, Recipe
 from aupair_dspy.run import fingerprint, journal
 from aupair_dspy.run.account import FIRST_WINDOW, Account
+from aupair_dspy.run.gate import gating
 from aupair_dspy.run.prices import bounded_tariff
 from aupair_dspy.run.progress import Progress
 from aupair_dspy.runner import Runner
@@ -59,7 +60,7 @@ def running(
         account.closed = dspy.settings.get("aupair_cancelled") or account.closed
         progress = Progress(account, expected_calls, visible=recipe.progress)
         try:
-            with progress.shown(), dspy.context(aupair_tab=None):
+            with progress.shown(), gating(aupair_tab=None):
                 yield Runner(programs[0], domain, account, progress, threads=threads, seed=seed)
         except (KeyboardInterrupt, dspy.LMError) as error:
             advice = (

@@ -68,17 +68,20 @@ class Program(hooks.Owner):
         self.owner = uuid.uuid4().hex
         hooks.hook(self.module, self.owner)
         self.target: str | None = None
+        # DSPy finds predictors by walking every list of a module, its history too: far too slow for each attempt.
+        self._all: dict[str, Any] = dict(self.module.named_predictors())
         self.required, self.taken = self._parameters()
 
     @property
     def predictors(self) -> dict[str, Any]:
-        """The copy's predictors by name."""
-        return {name: found for name, found in self.module.named_predictors() if found.slot[0] == self.owner}
+        """The copy's predictors by name. They are looked up anew, in case one has been replaced."""
+        self._all = dict(self.module.named_predictors())
+        return {name: found for name, found in self._all.items() if found.slot[0] == self.owner}
 
     @property
     def signature(self) -> prompt.Signature:
         """The target's signature."""
-        signature: prompt.Signature = self.predictors[self.target or ""].signature
+        signature: prompt.Signature = self._all[self.target or ""].signature
         return signature
 
     @property
@@ -89,7 +92,7 @@ class Program(hooks.Owner):
     @property
     def outputs(self) -> list[str]:
         """The names of all outputs that the program is known to produce, reasoning aside."""
-        signatures = [predictor.signature for predictor in self.predictors.values()]
+        signatures = [found.signature for found in self._all.values() if found.slot[0] == self.owner]
         signatures = [found for found in [self._own_signature(), *signatures] if found and not prompt.is_agent(found)]
         return [name for name in dict.fromkeys(n for s in signatures for n in s.output_fields) if name != "reasoning"]
 
@@ -144,7 +147,7 @@ class Program(hooks.Owner):
 
     def models(self) -> list[dspy.BaseLM]:
         """Return the model of each predictor, without repeats."""
-        found = [predictor.lm or dspy.settings.lm for predictor in self.module.predictors()]
+        found = [predictor.lm or dspy.settings.lm for predictor in self._all.values()]
         if not all(isinstance(lm, dspy.BaseLM) for lm in found):
             raise SetupError("No model is configured. Call dspy.configure(lm=dspy.LM('provider/model')) first.")
         return list({id(lm): lm for lm in found}.values())
@@ -191,9 +194,9 @@ class Program(hooks.Owner):
         return digest(fingerprint.of_object(self.module), state, predictors, self.target)
 
     def _guess(self, guess: Any, domain: Domain) -> dict[str, Any] | None:
-        judged = domain.outputs or self.outputs
         if guess is None or (isinstance(guess, str) and not guess):
             return None
+        judged = domain.outputs or self.outputs
         if isinstance(guess, Mapping | dspy.Example) and set(guess.keys()) & set(judged):
             return dict(guess)
         if len(judged) != 1:

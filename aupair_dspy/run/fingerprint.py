@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import os
 from collections.abc import Mapping
@@ -14,6 +15,7 @@ from aupair_dspy.plain import digest
 _ADDRESS = ("api_base", "base_url", "api_version", "custom_llm_provider")
 _CONNECTION = (*_ADDRESS, "api_key", "timeout", "headers", "extra_headers", "extra_query", "azure_ad_token_provider")
 _OURS = ("aupair_dspy", "aupair_domains", "dspy")
+_recent_digest = functools.lru_cache(64)(digest)
 
 
 def endpoint(lm: dspy.BaseLM, options: Mapping[str, Any] | None = None) -> str:
@@ -21,8 +23,9 @@ def endpoint(lm: dspy.BaseLM, options: Mapping[str, Any] | None = None) -> str:
     settings = {**lm.kwargs, **(options or {})}
     provider = lm.model.partition("/")[0].upper().removesuffix("_CHAT")
     engine = None if isinstance(lm.engine, str) else type(lm.engine).__qualname__
-    addresses = [settings.get(name) for name in _ADDRESS]
-    return digest(engine, addresses, [os.environ.get(f"{provider}_{name}") for name in ("API_BASE", "BASE_URL")])
+    addresses = tuple(map(settings.get, _ADDRESS))
+    variables = tuple(os.environ.get(f"{provider}_{name}") for name in ("API_BASE", "BASE_URL"))
+    return _recent_digest(engine, addresses, variables)
 
 
 def of_models(lms: list[dspy.BaseLM]) -> dict[str, str]:

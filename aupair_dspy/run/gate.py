@@ -14,7 +14,7 @@ import random
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -73,7 +73,7 @@ class Tab:
         outer, before = dspy.settings.get("aupair_tab"), len(self.usages)
         self.failure = None
         try:
-            with dspy.context(aupair_tab=self, lm=gated(dspy.settings.lm), **settings):
+            with gating(aupair_tab=self, **settings):
                 yield
         except Exception:
             if self.failure is None:
@@ -85,6 +85,12 @@ class Tab:
             raise self.failure
 
 
+def gating(**settings: Any) -> AbstractContextManager[None]:
+    """Return a `dspy.context` in which the configured model is `gated`. That is quick inside another such context."""
+    context: AbstractContextManager[None] = dspy.context(lm=gated(dspy.settings.lm), **settings)
+    return context
+
+
 def gated(lm: Any, *, draw: str | None = None) -> Any:
     """Return `lm` behind the gate. It shares the original's engine and history.
 
@@ -92,7 +98,7 @@ def gated(lm: Any, *, draw: str | None = None) -> Any:
         lm: A model; anything else is returned as it is, for DSPy to complain about.
         draw: Tells this draw from others of the same request in DSPy's cache.
     """
-    if not isinstance(lm, dspy.BaseLM):
+    if not isinstance(lm, dspy.BaseLM) or (isinstance(lm, _Gate) and draw is None):
         return lm
     twin: Any = copy.copy(lm)
     if not isinstance(lm, _Gate):

@@ -1,9 +1,13 @@
 """Threads that keep DSPy's context and never hold up the end of the process."""
 
 import asyncio
+import contextlib
 import contextvars
 import functools
+import os
+import queue
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -11,26 +15,63 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
+_Inbox = queue.SimpleQueue[Callable[[], None]]
+
+_MOST_IDLE, _IDLE_SECONDS = 8, 0.25
+_idle: list[_Inbox] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)
+_turns: weakref.WeakValueDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = weakref.WeakValueDictionary()
 
 
 def start(work: Callable[[], R]) -> Future[R]:
-    """Run `work` on a new thread. Unlike an executor's, it is not joined at exit, so Ctrl-C is not kept waiting."""
+    """Run `work` on a thread of its own. Unlike an executor's, it is not joined at exit, so Ctrl-C is not kept waiting.
+
+    A few threads stay for a moment after their work, as a new one costs a quarter of what DSPy spends on a call.
+    """
     future: Future[R] = Future()
     future.set_running_or_notify_cancel()
+    context = contextvars.copy_context()
 
     def run() -> None:
         try:
-            future.set_result(work())
+            future.set_result(context.run(work))
         except BaseException as error:
             future.set_exception(error)
 
-    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
+    try:
+        _idle.pop().put(run)
+    except IndexError:
+        inbox = _Inbox()
+        inbox.put(run)
+        threading.Thread(target=_serve, args=(inbox,), daemon=True).start()
     return future
+
+
+def _serve(inbox: _Inbox) -> None:
+    while True:
+        try:
+            inbox.get(timeout=_IDLE_SECONDS)()
+        except queue.Empty:
+            with contextlib.suppress(ValueError):  # It has just been taken, so work is on its way.
+                _idle.remove(inbox)
+                return
+        else:
+            if len(_idle) >= _MOST_IDLE:
+                return
+            _idle.append(inbox)
 
 
 async def off_loop(work: Callable[[], R]) -> R:
     """Await `work` on its own thread. The event loop's executor has too few threads for calls that mostly wait."""
     return await asyncio.wrap_future(start(work))
+
+
+async def take_turn() -> None:
+    """Let the event loop go round between callers. Hundreds that each need a millisecond would otherwise stall it."""
+    turn = _turns.setdefault(asyncio.get_running_loop(), asyncio.Lock())
+    async with turn:
+        await asyncio.sleep(0)
 
 
 class Pool:

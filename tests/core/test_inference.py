@@ -162,7 +162,7 @@ def test_acall_keeps_the_event_loop_free_of_models_and_verifiers():
     lm = model(lambda call: threads.append(threading.current_thread()) or learner(call)).copy(async_engine=None)
     with dspy.context(lm=lm):
         asyncio.run(Portfolio(predict(), Watching(), n=2).acall(question=HARD))
-    assert len(threads) == 4
+    assert len(threads) == 3  # Two of the answers are the same.
     assert threading.main_thread() not in threads
 
 
