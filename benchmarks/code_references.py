@@ -4,7 +4,6 @@ Usage: python benchmarks/code_references.py DATA_FOLDER [humaneval|mbpp|humaneva
 """
 
 import sys
-import time
 from pathlib import Path
 
 import dspy
@@ -21,15 +20,12 @@ def main(data: Path, chosen: list[str]) -> None:
         "codecontests": (loaders.load_codecontests, "code"),
     }
     domain = CodeRepair()
-    domain.verify({}, dspy.Prediction(code="pass"))  # Starts the sandbox.
     for name in chosen or sets:
         load, field = sets[name]
         examples = load(data / name)
-        started = time.perf_counter()
         verdicts = [domain.score(example, dspy.Prediction(code=example[field])) for example in examples]
-        seconds = time.perf_counter() - started
         passed = sum(verdict.score == 1 for verdict in verdicts)
-        print(f"{name}: {passed} of {len(examples)} pass, {len(examples) / seconds:.1f} answers a second", flush=True)
+        print(f"{name}: {passed} of {len(examples)} pass", flush=True)
         for place, verdict in enumerate(verdicts):
             if (verdict.score == 1) != (field == "code"):
                 print(f"  {place}: {verdict.feedback}")
