@@ -30,7 +30,7 @@ _DATABASE = click.Choice([name for names in DATABASES.values() for name in names
 @click.option("--tables", "only_tables", is_flag=True, help="Only render the model's summaries. It needs no data.")
 @click.option("--runs", type=_FOLDER, default="runs/quality", help="For the cache, portfolios and journals.")
 @click.option("--results", type=_FOLDER, default=Path(__file__).parent / "results", help="For summaries and plots.")
-@click.option("--threads", type=_COUNT, default=32, help="Requests at once.")
+@click.option("--threads", type=_COUNT, default=Setting.threads, help="Requests at once on each database.")
 @click.option("--second-model", help="The model that pairs are transferred to; 135M for the embedded ones.")
 @click.option("--reflection-model", help="The model that writes GEPA's instructions; by default MODEL.")
 @click.option("--n", type=click.Choice([2, 4, 8, 16]), default=Sizes.n, help="The most attempts on a problem.")

@@ -21,7 +21,6 @@ class Method:
 
     Attributes:
         note: What a reader must know of its set-up, with the fields of `Setting` and `Sizes` in braces.
-        later: Whether it waits until the other methods have run on every task.
         one_database: Whether it runs on a task's first database alone.
         second_model: Whether it is compiled for and tested on the second model.
         needs: A method whose saved portfolio it reads.
@@ -29,7 +28,6 @@ class Method:
 
     build: Callable[[Work], Portfolio]
     note: str = ""
-    later: bool = False
     sql_only: bool = False
     one_database: bool = False
     second_model: bool = False
@@ -120,17 +118,14 @@ METHODS = {
     "nearest": Method(_nearest, "the {nearest} nearest labelled examples as demos, then best-of-n"),
     "bootstrap": Method(peers.bootstrap, "BootstrapFewShotWithRandomSearch, then best-of-n", sql_only=True),
     "gepa": Method(peers.gepa, "GEPA with {reflection_model} reflecting, then best-of-n", sql_only=True),
-    "self-repair": Method(_self_repair, "repairs with the verifier's feedback", later=True),
-    "random-pairs": Method(_random_pairs, "each repair sees a random pair of a wrong guess and its label", later=True),
-    "paper": Method(_paper, 'recipe="paper" with k = {paper_k}', later=True, one_database=True),
-    "other-databases": Method(_other_databases, "AuPair compiled on the others alone", later=True, one_database=True),
-    "second-best-of-n": Method(
-        _best_of_n, "best-of-n on {second_model}", later=True, one_database=True, second_model=True
-    ),
+    "self-repair": Method(_self_repair, "repairs with the verifier's feedback"),
+    "random-pairs": Method(_random_pairs, "each repair sees a random pair of a wrong guess and its label"),
+    "paper": Method(_paper, 'recipe="paper" with k = {paper_k}', one_database=True),
+    "other-databases": Method(_other_databases, "AuPair compiled on the others alone", one_database=True),
+    "second-best-of-n": Method(_best_of_n, "best-of-n on {second_model}", one_database=True, second_model=True),
     "second-transfer": Method(
         _other_model,
         "pairs mined with {model}, selected again and tested on {second_model}",
-        later=True,
         one_database=True,
         second_model=True,
         needs="default",

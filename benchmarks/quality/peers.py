@@ -4,7 +4,7 @@ Both score with the domain, see the schema in their examples, and validate on qu
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import contextmanager
 from typing import Any
 
 import dspy
@@ -81,9 +81,7 @@ def _sets(work: Work) -> tuple[Examples, Examples]:
 
 @contextmanager
 def _watched(work: Work) -> Iterator[None]:
-    """Send an optimizer's output to a log, and raise an outage that it has scored as a wrong answer."""
-    path = work.folder / "log.txt"
-    with path.open("w", encoding="utf-8", buffering=1) as log, redirect_stdout(log), redirect_stderr(log):
-        yield
+    """Raise an outage that an optimizer has scored as a wrong answer."""
+    yield
     if work.meter.outage:
         raise work.meter.outage

@@ -45,7 +45,7 @@ class Setting:
     results: Path
     second_model: str | None = None
     reflection_model: str | None = None
-    threads: int = 32
+    threads: int = 16
     sizes: Sizes = Sizes()
     connect: Callable[[str, str], dspy.LM] = language_model
 

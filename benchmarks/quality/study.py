@@ -5,6 +5,9 @@ import logging
 import shutil
 import time
 from collections.abc import Collection, Sequence
+from contextlib import redirect_stderr, redirect_stdout
+from functools import partial
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any
 
@@ -40,10 +43,9 @@ def run(
     cases = {task: tasks.load(task, data, setting.sizes.limit) for task in names}
     units = [
         (task, case, name)
-        for later in (False, True)
         for task in cases
         for name, method in METHODS.items()
-        if method.later == later and name in (methods or METHODS)
+        if name in (methods or METHODS)
         for case in cases[task]
         if method.applies(setting, case, first=case is cases[task][0])
         and (case.kind != "sql" or not databases or case.name in databases)
@@ -55,8 +57,16 @@ def run(
     for task, case, name in units if redo else ():
         _empty(_folder(setting, task, case, name))
         _record(setting, task, case, name, dict.fromkeys(case.tests))
-    for task, case, name in units:
-        _measure(setting, task, case, name)
+
+    def work_on(task: str, case: Case) -> None:
+        for name in (name for _, found, name in units if found is case):
+            _measure(setting, task, case, name)
+
+    # The optimizers print a great deal.
+    with (setting.runs / "log.txt").open("a", encoding="utf-8") as log, redirect_stdout(log), redirect_stderr(log):
+        for task in cases:
+            with ThreadPool(len(cases[task])) as pool:  # GEPA asks little at once, so databases run side by side.
+                list(pool.imap_unordered(partial(work_on, task), cases[task]))
 
 
 def _measure(setting: Setting, task: str, case: Case, name: str) -> None:
