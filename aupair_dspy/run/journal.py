@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import os
 import threading
@@ -23,6 +24,8 @@ EVALUATIONS = "evaluation-*.jsonl"
 """The evaluations' journals. The star stands for a fingerprint."""
 Record = dict[str, Any]
 
+_GC_THRESHOLD = 10_000
+"""While earlier records are held. Searching them for garbage at the usual rate takes a third of a long resume."""
 _OPENING = b'{"crc": "'
 _BODY = len(_OPENING) + len(b'12345678", ')
 
@@ -133,6 +136,9 @@ def opened(path: Path | None, fingerprint: Mapping[str, Any]) -> Iterator[Journa
             raise StorageError(f"Another run is using {path.parent}. Wait for it, or choose another run_dir.") from None
         except OSError as error:
             raise StorageError(f"{path} cannot be opened: {error.strerror}. Choose another run_dir.") from error
+        if file.tell() and 0 < (thresholds := gc.get_threshold())[0] < _GC_THRESHOLD:
+            stack.callback(gc.set_threshold, *thresholds)
+            gc.set_threshold(_GC_THRESHOLD)
         journal = Journal(file, read(path))
         header = journal.past("header").get(0)
         # A run that never got an answer, as under a mistyped model name, has nothing that could be replayed wrongly.
