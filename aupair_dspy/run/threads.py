@@ -21,7 +21,8 @@ _MOST_IDLE, _IDLE_SECONDS = 8, 0.25
 _idle: list[_Inbox] = []
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)
-_turns: weakref.WeakValueDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = weakref.WeakValueDictionary()
+_A_TURN = 8
+_turns: weakref.WeakValueDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = weakref.WeakValueDictionary()
 
 
 def start(work: Callable[[], R]) -> Future[R]:
@@ -68,8 +69,8 @@ async def off_loop(work: Callable[[], R]) -> R:
 
 
 async def take_turn() -> None:
-    """Let the event loop go round between callers. Hundreds that each need a millisecond would otherwise stall it."""
-    turn = _turns.setdefault(asyncio.get_running_loop(), asyncio.Lock())
+    """Let the event loop go round after every few callers. Hundreds that each need a millisecond would stall it."""
+    turn = _turns.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(_A_TURN))
     async with turn:
         await asyncio.sleep(0)
 

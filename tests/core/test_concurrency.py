@@ -190,7 +190,7 @@ def test_the_event_loop_goes_round_between_the_attempts_of_a_burst():
 
     started, portfolio = [], Portfolio(Counting("question -> answer"), Quiz(), moves=[Resample()] * 2)
     with dspy.context(lm=model()):
-        assert asyncio.run(serve()) <= 2
+        assert asyncio.run(serve()) <= 16
     assert len(started) == 200
 
 
