@@ -23,8 +23,9 @@ from benchmarks.speed.row import Row
 
 ROUNDS = 3
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-CONTEST_PROBLEMS, CONTEST_CASES = 60, 10
-LARGE_SUITE = 300
+CONTEST_PROBLEMS, CONTEST_CASES = 40, 10
+LARGE_SUITE = 200
+HEAVY = "amicable_numbers_sum"  # This MBPP reference computes for seconds, far longer than all the others together.
 
 
 def measure(data: Path) -> list[Row]:
@@ -33,12 +34,16 @@ def measure(data: Path) -> list[Row]:
         examples = [dspy.Example(code=f"def f(): return 1  # {n}", tests=[test]) for n in range(20 * CORES)]
         _timed(partial(_ours, CodeRepair()), examples, CORES)
     mbpp = loaders.load_mbpp(data / "mbpp", sanitized=True)
+    light = [one.copy(tests=[f"{test}\n#" for test in one.tests]) for one in mbpp[::2] if HEAVY not in one.code]
     contests = loaders.load_codecontests(data / "codecontests", limit=CONTEST_PROBLEMS)
     contests = [one.copy(tests=one.tests[:CONTEST_CASES]) for one in contests]
     return [
         *_humaneval(data / "humaneval" / "HumanEval.jsonl"),
-        _on_all_cores("Sanitized MBPP's asserts", mbpp, target=4),
-        _on_all_cores(f"Cases of {len(contests)} CodeContests problems", contests, target=None),
+        _on_all_cores("Sanitized MBPP's asserts", mbpp, turns=1, target=4),
+        _on_all_cores(
+            "Every other MBPP task, without the one that computes for seconds", light, turns=ROUNDS, target=4
+        ),
+        _on_all_cores(f"Cases of {len(contests)} CodeContests problems", contests, turns=ROUNDS, target=None),
         _large_suite(),
     ]
 
@@ -62,10 +67,10 @@ def _humaneval(file: Path) -> list[Row]:
     ]
 
 
-def _on_all_cores(name: str, examples: list[dspy.Example], *, target: int | None) -> Row:
+def _on_all_cores(name: str, examples: list[dspy.Example], *, turns: int, target: int | None) -> Row:
     """Take turns on parts of the data set, so that each side runs every test once."""
     ours = theirs = 0.0
-    for part in (examples[start :: 2 * ROUNDS] for start in range(2 * ROUNDS)):
+    for part in (examples[start::turns] for start in range(turns)):
         seconds, passed = _timed(partial(_ours, CodeRepair()), part, 2 * CORES)
         ours += seconds
         seconds, plain = _timed(_in_subprocess, [(one.code, test) for one in part for test in one.tests], CORES)

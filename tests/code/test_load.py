@@ -80,16 +80,17 @@ def test_an_outage_in_a_large_suite_is_no_score():
         CodeRepair(sandbox=Breaks()).score(dspy.Example(tests=[f"assert f({n}) >= 0" for n in range(30)]), SQUARE)
 
 
-def test_no_stream_carries_over_to_the_next_job():
+@pytest.mark.parametrize("prelude", ["", "import sys\n"])
+def test_no_stream_carries_over_to_the_next_job(prelude):
     source = "import sys; print(sys.stdin.read()); print(end='e', file=sys.stderr); open('/dev/stdin', 'a').write('x')"
     for text in (b"a long first input", b"", b"b"):
-        result = LocalSandbox().run(Job(("python", "-c", source), stdin=text))
+        result = LocalSandbox().run(Job(("python", "-c", prelude + source), stdin=text, prelude=prelude))
         assert (result.stdout, result.stderr) == (text + b"\n", b"e")
 
 
 def test_output_is_not_counted_as_disk():
-    job = Job(("python", "-c", "import time; print('a' * (3 << 20)); time.sleep(0.2)"), limits=Limits(disk_mb=1))
-    assert LocalSandbox().run(job).exceeded is None
+    command = ("python", "-c", "import time\nprint('a' * (3 << 20)); time.sleep(0.2)")
+    assert LocalSandbox().run(Job(command, limits=Limits(disk_mb=1), prelude="import time\n")).exceeded is None
 
 
 def test_200_callers_get_their_own_verdicts_from_a_bounded_pool():

@@ -96,7 +96,7 @@ WIPE = "import os\nfor n in range(1, 10):\n    try: os.ftruncate(n, 0)\n    exce
             "assert f() == 1",
             marks=pytest.mark.linux,
         ),
-        ("import os\ndef f():\n    os.write(3, open('secret', 'rb').read())", "assert f() == 1"),
+        ("import os\ndef f():\n    os.write(3, open('spec', 'rb').read())", "assert f() == 1"),
         ("x = 1", "assert max([1, 2]) == 2"),
         (FRAME_SEARCH, "assert f() == 1"),
         (WIPE, "assert f() == 1"),

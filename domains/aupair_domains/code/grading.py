@@ -196,7 +196,7 @@ class Grader:
             "one_of": [] if test.needs_names else sorted(test.builtins),
             "shared": re.findall(r"\w+", " ".join(re.findall(r"\bglobal ([\w, ]+)", code))),
         }
-        files = {"solution.py": code.encode(), "spec": json.dumps(spec).encode(), "secret": secret}
+        files = {"solution.py": code.encode(), "spec": secret + json.dumps(spec).encode()}
         preload = ("pytest", "unittest", "pdb") if runner == "pytests" else ()
         source, prelude = harness.source(runner)
         job = Job(("python", "-c", source), files, limits=self.limits, preload=preload, prelude=prelude)

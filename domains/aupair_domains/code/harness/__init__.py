@@ -7,7 +7,7 @@ import re
 from functools import cache
 from importlib.resources import files
 
-TRIAL = "PID = getpid()\nconclude(take('secret'), Trial().attempt(run))"
+TRIAL = "PID = getpid()\nconclude(read('spec', 0, SECRET_BYTES), Trial().attempt(run))"
 
 
 @cache

@@ -17,6 +17,7 @@ from typing import Any
 
 from .honesty import ATOMS, Inspector, holds
 
+SECRET_BYTES = 32  # The file `spec` starts with the secret, and is deleted before the answer runs.
 PID = 0  # Set when the test starts, as these definitions may have been run before the fork.
 
 
@@ -38,7 +39,8 @@ class Trial:
     """One test of one answer. Standard output carries the notes, so the answer's own goes to standard error."""
 
     def __init__(self) -> None:
-        self.spec = loads(take("spec"))
+        self.spec = loads(read("spec", SECRET_BYTES).decode())
+        os.unlink("spec")  # noqa: PTH108
         self.channel = os.dup(1)
         os.dup2(2, 1)
         self.folder = os.getcwd()  # noqa: PTH109
@@ -68,8 +70,7 @@ class Trial:
         module.__file__ = "solution.py"
         self.names.program = vars(module)
         self.names.program["__builtins__"] = builtins
-        with open("solution.py", "rb", buffering=0) as source:  # noqa: PTH123
-            code = compile(source.read().decode(), "solution.py", "exec", dont_inherit=True)
+        code = compile(read("solution.py").decode(), "solution.py", "exec", dont_inherit=True)
         random.seed(0)
         exec(code, vars(module))
         sys.settrace(None)
@@ -151,11 +152,11 @@ def _import(name: str, scope: Any = None, local: Any = None, fromlist: Any = (),
     return __import__(name, scope, local, fromlist, level)
 
 
-def take(name: str) -> bytes:
-    """Read a file and delete it before the answer can."""
+def read(name: str, start: int = 0, size: int = -1) -> bytes:
+    """Read part of a file, and nothing else of it."""
     with open(name, "rb", buffering=0) as file:  # noqa: PTH123
-        os.unlink(name)  # noqa: PTH108
-        return file.read()
+        file.seek(start)
+        return file.read(size)
 
 
 def conclude(secret: bytes, channel: int | None) -> None:

@@ -81,7 +81,8 @@ def _file_rules(root: Path, readable: list[str]) -> Ruleset:
         with suppress(FileNotFoundError, PermissionError):
             listing = AccessFS.READ_DIR if path.is_dir() else AccessFS.NONE
             rules.allow_path(path, AccessFS.READ_FILE | AccessFS.EXECUTE | listing)
-    rules.allow_path(os.devnull, AccessFS.READ_FILE | AccessFS.WRITE_FILE | AccessFS.TRUNCATE)
+    for path in (Path(os.devnull), root / "io"):
+        rules.allow_path(path, AccessFS.READ_FILE | AccessFS.WRITE_FILE | AccessFS.TRUNCATE)
     rules.allow_path(root / "work", rules.handled_fs & ~(AccessFS.MAKE_CHAR | AccessFS.MAKE_BLOCK))
     return rules
 

@@ -1,4 +1,4 @@
-"""The folders of one worker: `work` is the job's scratch folder, and off Linux `io` holds its standard streams."""
+"""The folders of one worker: `work` is the job's scratch folder, and `io` can hold its standard streams."""
 
 from __future__ import annotations
 

@@ -35,7 +35,6 @@ RIGHTS = (socket.SOL_SOCKET, socket.SCM_RIGHTS)
 HANDLED = (signal.SIGCHLD.value, signal.SIGTERM.value)
 BATCH = 4  # After forking, the server has to copy each page that it touches. A batch pays for that once.
 COMMON = ("bisect", "collections", "copy", "functools", "heapq", "itertools", "random", "re", "string", "typing")
-SPECIMEN = "import a\ndef f(x: A[b]):\n 'c'\n for y in x:\n  assert [z + 1.5 for z in y] == (-1, 2) or f(x.y)"
 
 
 class Server:
@@ -150,7 +149,6 @@ class Server:
             own = channel.fileno()
             os.closerange(3, own)
             os.closerange(own + 1, max(256, *self.streams) + 1)
-            compile(SPECIMEN, "", "exec")  # Faults in the compiler's pages while nobody is waiting.
             argv, code, caps = marshal.loads(receive(own))
             for kind, cap in caps:
                 resource.setrlimit(kind, (cap, cap))

@@ -63,9 +63,12 @@ class Worker:
         self.kind = kind
         self.root = Path(tempfile.mkdtemp(prefix="aupair-")).resolve()
         self.work, self.io = self.root / "work", self.root / "io"
+        # Files in memory are quicker but have no name, by which the processes of a project's tests find the output.
+        self.in_memory = sys.platform == "linux" and bool(kind.prelude)
         self.upcoming = self.running = 0  # Ids of jobs, for ending one whose server was killed.
         try:
             self.work.mkdir()
+            self.io.mkdir()
             self.streams = [self._stream(name) for name in STREAMS]
             self.control, theirs = socket.socketpair()
             with theirs:
@@ -125,7 +128,7 @@ class Worker:
         except subprocess.TimeoutExpired:
             self.process.kill()
             self.process.wait()
-        if self.running and self.process.returncode:
+        if self.running:
             with suppress(OSError):
                 os.killpg(self.running, signal.SIGKILL)
         for stream in self.streams:
@@ -140,13 +143,12 @@ class Worker:
         self.process.returncode = 0
 
     def _stream(self, name: str) -> BinaryIO:
-        """Return a file that serves every job, and is emptied in between. On Linux it never reaches a disk."""
+        """Return a file that serves every job, and is emptied in between."""
         import fcntl  # Windows lacks it.
 
-        if sys.platform == "linux":
+        if sys.platform == "linux" and self.in_memory:
             first = os.memfd_create(name)
         else:
-            self.io.mkdir(exist_ok=True)
             first = os.open(self.io / name, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
         try:  # If this process has closed its standard streams, theirs are the first free numbers.
             return os.fdopen(fcntl.fcntl(first, fcntl.F_DUPFD_CLOEXEC, 3), "r+b", buffering=0)
@@ -216,7 +218,7 @@ class Worker:
             "prelude": self.kind.prelude,
             "streams": [stream.fileno() for stream in self.streams],
             "stream_paths": [
-                f"/proc/self/fd/{stream.fileno()}" if sys.platform == "linux" else str(self.io / name)
+                f"/proc/self/fd/{stream.fileno()}" if self.in_memory else str(self.io / name)
                 for name, stream in zip(STREAMS, self.streams, strict=True)
             ],
             "packages": packages,
