@@ -37,7 +37,7 @@ def reloaded(folder):
 def evaluated(tmp_path_factory):
     folder = tmp_path_factory.mktemp("lessons")
     with model():
-        compiled = compile_lessons(folder)
+        compiled = compile_lessons(folder, seed=1)  # Under some seeds the nearest examples win, and show no pair.
         evaluation = compiled.evaluate(lessons(100, 140))
     return folder, compiled, evaluation, page(folder)
 
@@ -76,7 +76,7 @@ def test_a_portfolio_that_does_harm_is_called_behind(tmp_path):
             return Verdict(float(prediction.answer == "it is wrong"))
 
     with model():
-        pairs = compile_lessons(None).pairs
+        pairs = compile_lessons(None).candidates[:3]
         compiled = Portfolio(dspy.Predict("question -> answer"), Contrary(), moves=[Afresh([p]) for p in pairs])
         compiled.run_dir = tmp_path
         compiled.save(tmp_path / "portfolio.json")
