@@ -319,3 +319,16 @@ def test_only_a_passing_fix_is_applied_and_only_to_an_unchanged_file(tmp_path, m
 def test_the_command_loads_without_dspy():
     source = "import sys, aupair_domains.code.command; sys.exit('dspy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", source]).returncode == 0
+
+
+@pytest.mark.linux
+def test_a_projects_tests_may_use_multiprocessing(tmp_path):
+    (tmp_path / "calc.py").write_text("def square(n):\n    return n + n\n")
+    (tmp_path / "test_calc.py").write_text(
+        "import multiprocessing\nfrom calc import square\n\ndef test_here():\n    assert square(3) == 9\n\n"
+        "def test_pool():\n    with multiprocessing.get_context('spawn').Pool(2) as pool:\n"
+        "        assert pool.map(square, [square(1) + 2]) == [9]\n"
+    )
+    fix = dspy.Prediction(code="def square(n):\n    return n * n\n")
+    verdict = CodeRepair(repo=tmp_path).verify({"file": "calc.py", "public_tests": ["test_calc.py::test_pool"]}, fix)
+    assert verdict.accepted, verdict.feedback
