@@ -17,7 +17,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 _Inbox = queue.SimpleQueue[Callable[[], None]]
 
-_MOST_IDLE, _IDLE_SECONDS = 16, 0.25
+_MOST_IDLE, _IDLE_SECONDS = 16, 1.0
 _idle: list[_Inbox] = []
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)
@@ -28,7 +28,7 @@ _turns: weakref.WeakValueDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore
 def start(work: Callable[[], R]) -> Future[R]:
     """Run `work` on a thread of its own. Unlike an executor's, it is not joined at exit, so Ctrl-C is not kept waiting.
 
-    Threads stay for a moment after their work, as a new one costs a quarter of what DSPy spends on a call.
+    Threads stay for a moment after their work, as starting one takes milliseconds on a busy machine.
     """
     future: Future[R] = Future()
     future.set_running_or_notify_cancel()

@@ -114,7 +114,7 @@ def computing() -> list[Row]:
 
 def held() -> tuple[int, int, int]:
     """Return the threads, open files and blocks of memory that this process holds."""
-    time.sleep(0.5)  # Idle threads end.
+    time.sleep(1.5)  # Idle threads end.
     gc.collect()
     return threading.active_count(), len(list(Path("/dev/fd").iterdir())), sys.getallocatedblocks()
 
