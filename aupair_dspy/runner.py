@@ -18,7 +18,7 @@ from aupair_dspy.attempt import Draw, Guess, Problem, Program
 from aupair_dspy.domain import Domain, Verdict
 from aupair_dspy.errors import AuPairError
 from aupair_dspy.moves import Move, Resample, shorten
-from aupair_dspy.plain import digest, plain
+from aupair_dspy.plain import digest, is_data, plain
 from aupair_dspy.run.account import Account, CappedError, Usage
 from aupair_dspy.run.gate import Tab
 from aupair_dspy.run.journal import Record
@@ -60,8 +60,8 @@ class Trial:
     records: Mapping[str, Record] = field(default_factory=dict, repr=False, compare=False)
 
 
-Round = Sequence[Future[Trial | None]]
-"""Jobs that have been started."""
+Round = Sequence[Future[Trial | None] | Trial]
+"""Jobs that have been started, and the trials of those that were on record."""
 
 
 def usage_of(records: Iterable[Record]) -> Usage:
@@ -133,16 +133,25 @@ class Runner:
     def start(self, jobs: Sequence[Job]) -> Round:
         """Queue jobs behind those of earlier rounds."""
         self._unfinished += len(jobs)
-        return self.pool.submit(self._trial_within_caps, jobs)
+        # Threads would only take turns at reading the journal.
+        recalled = [self.recall(job) for job in jobs] if self.account.journal.past("attempt") else [None] * len(jobs)
+        new = [job for job, trial in zip(jobs, recalled, strict=True) if trial is None]
+        futures = iter(self.pool.submit(self._trial_within_caps, new))
+        return [trial or next(futures) for trial in recalled]
 
     def finish(self, started: Round) -> list[Trial | None]:
         """Wait for a round, and enter what it took in the ledger."""
-        trials = self.pool.results(started)
+        results = iter(self.pool.results([each for each in started if not isinstance(each, Trial)]))
+        trials = [each if isinstance(each, Trial) else next(results) for each in started]
         self._unfinished -= len(started)
         if time.monotonic() > self._synced + _SYNC_EVERY:  # The model's threads stand idle while the disk works.
             self.account.journal.sync()
             self._synced = time.monotonic()
-        used = {key: record for trial in trials if trial for key, record in trial.records.items()}
+        self.book({key: record for trial in trials if trial for key, record in trial.records.items()})
+        return trials
+
+    def book(self, used: Mapping[str, Record]) -> None:
+        """Enter records of attempts and verdicts in the ledger, by key, unless they are in it."""
         records = [record for key, record in used.items() if key not in self._booked]
         self._booked.update(used)
         usage = usage_of(records)
@@ -152,19 +161,30 @@ class Runner:
             # Prompts grow as examples join them, so the last round says more about money than the mean does.
             worth = max(self.ledger.worth / self._attempts, usage.worth / attempts)
             self._each = (max(1.0, self.ledger.asked / self._attempts), worth)
-        return trials
 
     def trial(self, job: Job) -> Trial:
         """Run one job in this thread, unless it has been run before."""
-        records: dict[str, Record] = {}
         if job.move is None:
             prediction, answer = judging.cleaned(self.domain, dspy.Prediction(**job.problem.guess or {}))
-            record: Record = {"answer": plain(answer), "verdict": self._judge(job.problem, prediction, answer)}
-        else:
-            program = job.program or self.program
-            draw = Draw(program, job.problem, job.move, take=job.take, guess=job.guess, seed=self.seed)
-            key = draw.id if job.program is None else f"teacher-{draw.id}"
-            record = records[key] = self._once("attempt", key, lambda: self._attempt(draw, key))
+            record: Record = {"answer": plain(answer), "verdict": self._judge(job.problem, prediction, answer, "given")}
+            return self._trial(job, record, {})
+        draw, key = self._draw(job, job.move)
+        record = self._once("attempt", key, lambda: self._attempt(draw, key))
+        return self._trial(job, record, {key: record})
+
+    def recall(self, job: Job) -> Trial | None:
+        """Return a job's trial if an earlier run recorded it. Nothing is run."""
+        if job.move is None:
+            return None
+        _, key = self._draw(job, job.move)
+        record = self._recorded("attempt", key)
+        return None if record is None else self._trial(job, record, {key: record})
+
+    def _draw(self, job: Job, move: Move) -> tuple[Draw, str]:
+        draw = Draw(job.program or self.program, job.problem, move, take=job.take, guess=job.guess, seed=self.seed)
+        return draw, draw.id if job.program is None else f"teacher-{draw.id}"
+
+    def _trial(self, job: Job, record: Record, records: dict[str, Record]) -> Trial:
         verdict, score, usage = NO_ANSWER, 0.0, Usage(**record.get("usage", {}))
         if record["verdict"] is not None:
             judged = records[record["verdict"]] = self._once("verdict", record["verdict"], None)
@@ -211,10 +231,11 @@ class Runner:
             self.last_error = answer.error
             return record | {"error": type(answer.error).__name__}
         prediction, judged = judging.cleaned(self.domain, answer.prediction)
-        return record | {"answer": plain(judged), "verdict": self._judge(draw.problem, prediction, judged)}
+        return record | {"answer": plain(judged), "verdict": self._judge(draw.problem, prediction, judged, key)}
 
-    def _judge(self, problem: Problem, prediction: dspy.Prediction, answer: Mapping[str, Any]) -> str:
-        key = digest(problem.id, judging.read_by(self.domain, prediction, answer))
+    def _judge(self, problem: Problem, prediction: dspy.Prediction, answer: Mapping[str, Any], source: str) -> str:
+        read = judging.read_by(self.domain, prediction, answer)
+        key = digest(problem.id, read if is_data(read) else source)
 
         def judge() -> Record:
             verifying, scoring = (Tab(self.account, key + part, self.progress.phase) for part in ("v", "s"))
@@ -229,14 +250,15 @@ class Runner:
 
     def _once(self, kind: str, key: str, work: Callable[[], Record] | None) -> Record:
         """Return a record from this run, from the journal, or else from `work`, which only one thread runs."""
+        if (record := self._recorded(kind, key)) is not None:
+            return record
         with self._lock:
             known = self._done.get(key)
             future = self._done.setdefault(key, Future())
         if known is not None:
             return future.result()
         try:
-            record = self._recorded(kind, key)
-            if record is None and work is not None:
+            if work is not None:
                 record = work()
                 self.account.journal.append(kind, key, **record)
             future.set_result(record or {})

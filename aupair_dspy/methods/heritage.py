@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
-from aupair_dspy.attempt import Draw
 from aupair_dspy.methods.auto import Auto
 from aupair_dspy.methods.brief import Brief
 from aupair_dspy.methods.lineup import Lineup
@@ -17,9 +16,9 @@ from aupair_dspy.moves import Resample
 from aupair_dspy.plan import Plan
 from aupair_dspy.recipe import SELECTION
 from aupair_dspy.run.journal import Record
-from aupair_dspy.runner import Job, Trial
+from aupair_dspy.runner import Job
 from aupair_dspy.selection import Arm, Choice, Position, Race
-from aupair_dspy.selection.race import WAVE, Cells
+from aupair_dspy.selection.race import WAVE
 
 _LOOKS = 32
 """How often the leaders are worked out while inherited cells are taken in."""
@@ -35,8 +34,7 @@ def take_over(brief: Brief, heritage: Record) -> Auto | Paper:
     past = runner.account.journal.past
     attempts = dict(itertools.islice(past("attempt").items(), heritage["attempts"]))
     verdicts = {key: past("verdict")[key] for a in attempts.values() if (key := a["verdict"]) in past("verdict")}
-    runner._unfinished += 1
-    runner.finish(runner.pool.submit(lambda r: Trial(None, 0, None, {}, 0, r), [attempts | verdicts]))  # type: ignore
+    runner.book(attempts | verdicts)
     record = past("mined").get(heritage["mined"])
     if not brief.given_pairs and record and (mined := Plan.from_state(record["state"])).candidates:
         _restock(brief.mine, mined, {a["problem"] for a in attempts.values() if a["phase"] != SELECTION})
@@ -88,21 +86,20 @@ class _Lineup(Lineup):
 
     def paid_jobs(self, position: Position) -> dict[tuple[Arm, int], Job]:
         """Return the position's cells that are on record and not yet in the table, in the order they were made."""
-        jobs, runner, arms, places = {}, self.runner, set(position.arms), set(position.open)
+        jobs, arms, places = {}, set(position.arms), set(position.open)
         for key, (move, take, place) in self._paid.items():
             arm = Arm(self._offered.get(move, -1), take)
             if arm in arms and place in places and arm not in self.table.columns[place]:
                 first = self._given.get(place) or self._openings.get((self.table.first, place))
-                guess = first.attempt.as_guess if first else None
-                problem, shown = self.problems[place], self.moves[arm.move]
+                job = Job(self.problems[place], self.moves[arm.move], take, first.attempt.as_guess if first else None)
                 # A repair fits only if it worked on the same first attempt.
-                if Draw(runner.program, problem, shown, take=take, guess=guess, seed=runner.seed).id == key:
-                    jobs[arm, place] = Job(problem, shown, take, guess)
+                if (trial := self.runner.recall(job)) and key in trial.records:
+                    jobs[arm, place] = job
         return jobs
 
-    def recall(self, cells: Cells, jobs: Sequence[Job]) -> None:
+    def take_in(self, jobs: dict[tuple[Arm, int], Job]) -> None:
         """Put cells that are on record in the table, whatever the plan has left."""
-        self._enter(cells, self.runner.start(jobs))
+        self._enter(list(jobs), self.runner.start(list(jobs.values())))
 
 
 class _Race(Race):
@@ -117,6 +114,6 @@ class _Race(Race):
         for start in range(0, len(cells), size):
             some = cells[start : start + size]
             self._fresh += self._of_leaders(position, some)
-            self._lineup.recall(some, [jobs[cell] for cell in some])
+            self._lineup.take_in({cell: jobs[cell] for cell in some})
             position.refresh({problem for _, problem in some})
         return super().choose(position, left, incumbent)

@@ -22,6 +22,8 @@ _KIND_SPREAD, _SIZE_SPREAD = 0.7, 0.3
 
 _Block = tuple[list[int], list[tuple[float, float]]]
 """A problem's cells: their rows, and for each its gain and how far it was accepted falsely."""
+_Outcome = tuple[float, bool, float]
+"""A cell without its vote: the verifier's score, whether it accepted, and the true score."""
 
 
 class Position:
@@ -49,6 +51,7 @@ class Position:
         self._before = [table.attempts(problem, picked) for problem in range(size)]
         self.open = [problem for problem, cells in enumerate(self._before) if self._is_open(cells, bool(picked))]
         self._gains: dict[int, _Block] = {}
+        self._known: dict[tuple[_Outcome, ...], dict[_Outcome, tuple[float, float]]] = {}
         self._features = self._describe(size)
         self.refresh(self.open)
 
@@ -103,13 +106,24 @@ class Position:
 
     def _gains_on(self, problem: int) -> _Block:
         before, column = self._before[problem], self.table.columns[problem]
-        rows = [self._row[arm] for arm in column if arm in self._row]
-        cells = [column[self.arms[row]] for row in rows]
+        met = {row: cell for arm, cell in column.items() if (row := self._row.get(arm)) is not None}
+        rows, cells = list(met), list(met.values())
         if self._remaining <= 0:
             best = max((cell.score for cell in before), default=0.0)
             return rows, [(max(0.0, cell.score - best), 0.0) for cell in cells]
+        cast = [vote for cell in before + cells if (vote := cell.verdict.vote) is not None]
+        if len(set(cast)) < len(cast):
+            return rows, self._work_out(problem, before, cells, Counter(cast))
+        # Where no votes agree, most problems and cells are alike, and each kind is worked out once.
+        known, outcomes = self._known.setdefault(tuple(_outcomes(before)), {}), _outcomes(cells)
+        if not known.keys() >= set(outcomes):
+            known.update(zip(outcomes, self._work_out(problem, before, cells, Counter(cast)), strict=True))
+        return rows, [known[outcome] for outcome in outcomes]
+
+    def _work_out(
+        self, problem: int, before: list[Cell], cells: list[Cell], votes: Counter[str]
+    ) -> list[tuple[float, float]]:
         # A vote that nobody shares is no vote. Without it most cells are alike, and each kind is worked out once.
-        votes = Counter(cell.verdict.vote for cell in before + cells)
         cells = [c if c.verdict.vote is None or votes[c.verdict.vote] > 1 else _unvoted(c) for c in cells]
         # Under voting an attempt may only pay once later ones agree with it. So half of the weight goes to the result
         # after two more attempts, for which other arms' answers to this problem stand in.
@@ -122,7 +136,7 @@ class Position:
 
         without = value(before)
         gains = {cell: value([*before, cell]) - without for cell in set(cells)}
-        return rows, [(gains[cell], (1 - cell.score) * cell.verdict.accepted) for cell in cells]
+        return [(gains[cell], (1 - cell.score) * cell.verdict.accepted) for cell in cells]
 
     def _describe(self, size: int) -> np.ndarray:
         """Return each arm's kind and size, whether it is a repeat, and its example's record on other cells.
@@ -152,6 +166,10 @@ class Position:
                 record[[sources[option.source] for option in chosen]],
             ]
         )
+
+
+def _outcomes(cells: Sequence[Cell]) -> list[_Outcome]:
+    return [(cell.verdict.score, cell.verdict.accepted, cell.score) for cell in cells]
 
 
 def _unvoted(cell: Cell) -> Cell:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -131,7 +131,9 @@ class Race:
         return row > 0 and position.belief.lead(row, 0) >= EDGE
 
     def _ranked(self, position: Position, values: np.ndarray) -> list[int]:
-        order = np.argsort(-values, kind="stable").tolist()
+        order: list[int] = np.argsort(-values, kind="stable").tolist()
+        if not self.table.dropped:
+            return order
         return [row for row in order if position.arms[row].move not in self.table.dropped]
 
     def _by_merit(self, position: Position) -> list[int]:
@@ -179,7 +181,7 @@ class Race:
     ) -> list[tuple[Arm, int]]:
         """Draw open problems that the arm has not met, each in proportion to how well it tells arms apart."""
         arm, cells = position.arms[row], list[tuple[Arm, int]]()
-        for place in np.argsort(self._random.exponential(size=len(position.open)) / position.evidence.variances):
+        for place in _ascending(self._random.exponential(size=len(position.open)) / position.evidence.variances):
             if len(cells) == count:
                 break
             if arm not in self.table.columns[position.open[place]] and (arm, position.open[place]) not in taken:
@@ -208,3 +210,11 @@ class Race:
         if any(counts):
             position.refresh({problem for cells, _ in rounds for _, problem in cells})
         return all(counts)
+
+
+def _ascending(values: np.ndarray) -> Iterator[int]:
+    """Yield the places of the values, the least first. Mostly only the first few are wanted, so the rest wait."""
+    for _ in range(few := min(len(values), 2 * BATCH + 2)):
+        yield (place := int(values.argmin()))
+        values[place] = np.inf
+    yield from np.argsort(values)[: len(values) - few].tolist()

@@ -51,6 +51,7 @@ def test_a_released_run_goes_on_from_what_it_paid_for(run, tmp_path, part, max_c
     compiled, calls = compiled_again(tmp_path, max_calls)
     paid = kept.count(b'"type": "sent"')
     assert paid + calls == sum(compiled.summary.calls.values()) <= max(max_calls, paid)
+    assert calls <= max(0, 0.95 * max_calls - paid)  # The reserve for retries is left alone.
     assert accuracy(compiled, model()) == 1
     assert len(set(map(str, compiled.candidates))) == len(compiled.candidates)
     assert "Question 9 on adding" in Report(tmp_path).html

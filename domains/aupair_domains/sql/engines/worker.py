@@ -90,8 +90,10 @@ def authorize(action: int, first: str | None, second: str | None, *_: str | None
 def open_sqlite(path: str, wait: float) -> sqlite3.Connection:
     """Open an existing file read-only, waiting up to `wait` seconds for a writer. The caller sets the authorizer."""
     # No statement runs twice, and one that is kept holds on to the quick memory that the next is prepared in.
-    settings: dict[str, Any] = {"isolation_level": None, "check_same_thread": False, "cached_statements": 0}
-    connection = sqlite3.connect(f"{Path(path).as_uri()}?mode=ro", uri=True, timeout=wait, **settings)
+    uri = f"{Path(path).as_uri()}?mode=ro"
+    connection = sqlite3.connect(
+        uri, uri=True, timeout=wait, isolation_level=None, check_same_thread=False, cached_statements=0
+    )
     connection.text_factory = lambda raw: raw.decode(errors="surrogateescape")
     try:
         connection.executescript("PRAGMA query_only = ON; PRAGMA temp_store = MEMORY; SELECT 1 FROM sqlite_master")
