@@ -1,8 +1,8 @@
 """AuPair for DSPy: mine pairs of wrong and better answers, select complementary ones, keep the best answer."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from aupair_dspy import lazy
 from aupair_dspy.errors import AuPairError, DataError, OutageError, SetupError, StorageError
 
 if TYPE_CHECKING:
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from aupair_dspy.portfolio import Portfolio
     from aupair_dspy.recipe import Recipe
 
-# Loaded on first use, so that importing the package and asking the command for help are instant.
 _HOMES = {
     "conformance": "check_domain",
     "data": "load_examples",
@@ -58,11 +57,7 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
-    for home, names in _HOMES.items():
-        if name in names.split():
-            return getattr(importlib.import_module(f"{__name__}.{home}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__getattr__ = lazy.exports(__name__, _HOMES)
 
 
 def __dir__() -> list[str]:

@@ -32,6 +32,15 @@ def _array_or_text(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
+def is_data(value: Any) -> bool:
+    """Whether the value has a JSON form throughout. Other objects may differ and yet print alike."""
+    try:
+        to_jsonable_python(value, fallback=lambda array: array.tolist(), bytes_mode="base64")
+    except (AttributeError, ValueError):
+        return False
+    return True
+
+
 def as_text(value: Any) -> str:
     """Return a string as it is, and anything else as JSON."""
     data = plain(value)

@@ -13,7 +13,6 @@ from cachetools import LRUCache
 MOST_ROWS = 32
 # Attention keeps 80 kB a token for the 360M model.
 _BATCH_BYTES = 3 * 2**30  # Only the part that rows reach becomes resident.
-_MEMORY_BYTES = 2**30
 _BLOCK = 4  # Tokens are remembered this many at a time.
 _CHUNK = 256  # And read at most this many at a time.
 
@@ -25,7 +24,7 @@ class Decoder:
         lengths: How many tokens the row in each slot has read.
     """
 
-    def __init__(self, folder: Path, cores: int) -> None:
+    def __init__(self, folder: Path, cores: int, memory_bytes: float = 2**30) -> None:
         config = json.loads((folder / "config.json").read_bytes())
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = cores
@@ -33,7 +32,7 @@ class Decoder:
         options.add_session_config_entry("session.force_spinning_stop", "1")
         self._session = onnxruntime.InferenceSession(folder / "model.onnx", options, ["CPUExecutionProvider"])
         self._sizes = 2 * config["num_hidden_layers"], config["num_key_value_heads"], config["head_dim"]
-        self._memory = LRUCache[int, np.ndarray](_MEMORY_BYTES, getsizeof=lambda block: block.nbytes)
+        self._memory = LRUCache[int, np.ndarray](memory_bytes, getsizeof=lambda block: block.nbytes)
         self._state = self._allocate(_CHUNK)
         self.context: int = config["context"]
         self.lengths: list[int] = []
@@ -48,7 +47,7 @@ class Decoder:
             for slot, used in enumerate(self.lengths):
                 state[:, slot, :, :used] = self._state[:, slot, :, :used]
             self._state = state
-        return len(self.lengths) < self._state.shape[1]
+        return len(self.lengths) < len(self._state[0])
 
     def add(self, tokens: Sequence[int]) -> int:
         """Start a row in the next slot, and return how many of its tokens it has read: all but the last few."""

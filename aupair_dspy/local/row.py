@@ -23,8 +23,9 @@ class Row:
 
     def __init__(self, job: Mapping[str, Any], tokenizer: Tokenizer, context: int) -> None:
         self.job, self._tokenizer = job, tokenizer
-        start, end = map(tokenizer.token_to_id, (_START, _END))
-        self._ends = {start, end, tokenizer.token_to_id("<|endoftext|>")}
+        markers: list[Any] = [tokenizer.token_to_id(name) for name in (_START, _END, "<|endoftext|>")]
+        start, end, _ = markers
+        self._ends = set(markers)
         self.prompt: list[int] = []
         for role, text in job["turns"]:
             self.prompt += [start, *self._tokens(f"{role}\n{text}"), end, *self._tokens("\n")]

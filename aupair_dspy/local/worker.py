@@ -25,7 +25,7 @@ class Worker:
     """Holds the model, the rows under way in the order of their slots, and the rows that wait."""
 
     def __init__(self, folder: Path, cores: int) -> None:
-        self.decoder = Decoder(folder, cores)
+        self.decoder = Decoder(folder, cores, 2**30 * max(0.1, float(os.environ.get("AUPAIR_LOCAL_MEMORY_GB", 1))))
         self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         self.tokenizer.encode_special_tokens = True  # "<|im_end|>" in a user's text stays text.
         self.rows: list[Row] = []

@@ -17,6 +17,8 @@ PATIENCE = 6
 LARGEST_LIBRARY = 5000
 """Solved examples that a portfolio keeps to search."""
 _RANDOM_SETS, _SET_SIZE = 4, 3
+_NEAREST = ((1, 0), (2, 0), (3, 0), (4, 0), (6, 0), (1, 1), (1, 2), (1, 3), (2, 2), (3, 3))
+"""Each a count and a skip. Other examples vary the answer at less cost in accuracy than sampling does."""
 
 
 class Auto:
@@ -73,6 +75,6 @@ class Auto:
         for _ in range(min(_RANDOM_SETS, len(pairs) // _SET_SIZE)):
             yield Afresh(tuple(draw.sample(pairs, _SET_SIZE))), "afresh"
         library = Library(tuple(mine.solved.values())[:LARGEST_LIBRARY])
-        for count, skip in ((1, 0), (1, 1), (1, 2), (3, 0), (3, 3), (6, 0)):
+        for count, skip in _NEAREST:
             if count + skip < len(library.examples):
                 yield Nearest(library, count, skip), "nearest"

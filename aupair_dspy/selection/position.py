@@ -15,6 +15,7 @@ from aupair_dspy.selection.table import Arm, Cell, Table, delivered
 
 _LOOKAHEAD = 2
 _FUTURES = 6
+_BACKING = 0.3
 _LATER_WEIGHT = 0.85
 """The weight of the whole portfolio against the prefix that ends here, in the cost of a false accept."""
 _KIND_SPREAD, _SIZE_SPREAD = 0.7, 0.3
@@ -135,7 +136,7 @@ class Position:
             return (delivered(attempts) + sum(delivered(attempts + future) for future in futures) / len(futures)) / 2
 
         without = value(before)
-        gains = {cell: value([*before, cell]) - without for cell in set(cells)}
+        gains = {cell: value([*before, cell]) - without + _backing(cell) for cell in set(cells)}
         return [(gains[cell], (1 - cell.score) * cell.verdict.accepted) for cell in cells]
 
     def _describe(self, size: int) -> np.ndarray:
@@ -166,6 +167,11 @@ class Position:
                 record[[sources[option.source] for option in chosen]],
             ]
         )
+
+
+def _backing(cell: Cell) -> float:
+    """Return what a right vote is worth even if it changes no winner: it guards the lead, and settles it sooner."""
+    return _BACKING * (cell.score == cell.verdict.score == 1 and not cell.verdict.accepted)
 
 
 def _outcomes(cells: Sequence[Cell]) -> list[_Outcome]:

@@ -138,7 +138,7 @@ def in_own_folder(tmp_path, monkeypatch):
 
 def test_without_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
-    refused(SetupError, r"pip install 'aupair-dspy\[ray\]'", recipe=on("auto"))
+    refused(SetupError, r"pip install '\.\[ray\]'", recipe=on("auto"))
 
 
 @pytest.mark.parametrize("address", ["", "local", "head", "http://head:8265", "ray://me:secret@head:1", True, 6379])

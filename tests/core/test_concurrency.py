@@ -13,7 +13,7 @@ from contextlib import contextmanager
 import dspy
 import pytest
 
-from aupair_dspy import Judge, Portfolio, Recipe, Resample, Verdict
+from aupair_dspy import Afresh, Judge, Portfolio, Recipe, Resample, Solved, Verdict
 from faults import fickle
 from simulated import Quiz, compiled_with, learner, model, parse, questions, tagged
 
@@ -139,6 +139,13 @@ def test_answers_that_only_print_alike_are_each_verified(extra):
     with dspy.context(lm=model(lambda call: tagged(call, answer=call.number))):
         portfolio.parallel = 1
         assert portfolio(question=HARD).aupair.winner == 2
+
+    portfolio = Portfolio(Wrapping(), metric=lambda example, found: getattr(found.answer, "value", "0") == "0", n=1)
+    with dspy.context(lm=model(lambda call: tagged(call, answer=call.number))):
+        # The first call is right and every later one wrong, so only one of the two methods may score.
+        moves = {"other": [Afresh([Solved(key="", text="", inputs={"question": "?"}, fix={"answer": "!"})])]}
+        rows = portfolio.evaluate(questions([1000]), others=moves).rows
+    assert rows["other"].score + rows["one call"].score == 1
 
 
 def test_a_verification_that_failed_is_tried_again_for_the_same_answer(monkeypatch):

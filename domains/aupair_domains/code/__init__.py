@@ -1,7 +1,8 @@
 """Code repair: Python programs, judged by tests in a sandbox."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from aupair_dspy import lazy
 
 if TYPE_CHECKING:
     from .domain import CodeRepair
@@ -11,7 +12,6 @@ if TYPE_CHECKING:
     from .project.patch import Patch
     from .sandbox import Job, Limits, LocalSandbox, Result, Sandbox
 
-# Loaded on first use, so that the command's help is instant.
 _HOMES = {
     "domain": "CodeRepair",
     "loaders": "load_codecontests load_humaneval load_humanevalfix load_mbpp",
@@ -39,11 +39,7 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
-    for home, names in _HOMES.items():
-        if name in names.split():
-            return getattr(importlib.import_module(f"{__name__}.{home}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__getattr__ = lazy.exports(__name__, _HOMES)
 
 
 def __dir__() -> list[str]:

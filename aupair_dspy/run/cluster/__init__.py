@@ -10,63 +10,31 @@ import contextlib
 import copy
 import functools
 import hashlib
-import io
 import logging
 import os
-import pickle
 import re
-import socket
-import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import wait
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
-from unittest.mock import patch
-from urllib.parse import urlsplit
+from typing import Any
 
-import cloudpickle
 import dspy
-from cachetools import LRUCache
 
 from aupair_dspy.domain import Domain
-from aupair_dspy.errors import OUTAGES, AuPairError, DataError, OutageError, SetupError
+from aupair_dspy.errors import AuPairError, DataError, OutageError, SetupError
 from aupair_dspy.profile import profile_of
+from aupair_dspy.run.cluster.connection import connection
+from aupair_dspy.run.cluster.remote import Parcel, Reply, pickled, work
 
 logger = logging.getLogger(__name__)
 
-_CONNECT_SECONDS, _POLL_SECONDS, _QUIET_SECONDS = 3.0, 1.0, 60.0
-_HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0"
+_POLL_SECONDS, _QUIET_SECONDS = 1.0, 60.0
 _SECRET_NAME = re.compile("(KEY|TOKEN|SECRET|PASSWORD)$", re.I)
 _SHORTEST_SECRET = 12
 _ALIKE = "Give every node the same packages, modules and files, at the same paths, and a database's PGPASSWORD."
-_Kind = Literal["done", "needs a model", "outage", "bad data", "failed"]
-
-_connecting = threading.Lock()
-_users: list[str] = []
-"""The address that each user of our own connection gave."""
-_loaded: LRUCache[tuple[object, ...], Domain] = LRUCache(4)
-"""On a worker: recent domains, with whatever they have cached."""
-_wants_a_model = threading.Event()
-
-
-class _Parcel(NamedTuple):
-    """What a worker needs to take the domain up. It fetches the pickle that `ref` stands for only once."""
-
-    digest: str
-    folder: Path
-    version: str
-    ref: Any
-
-
-class _Reply(NamedTuple):
-    """What a worker made of a call. Errors travel as text, which always unpickles and which Ray does not log."""
-
-    kind: _Kind
-    value: Any
-    node: str = ""
 
 
 class Cluster:
@@ -75,7 +43,7 @@ class Cluster:
     def __init__(self, ray: Any) -> None:
         self.domain: Domain | None = None
         self.cpus = 0
-        self._ray, self._task = ray, ray.remote(num_cpus=1, max_retries=3)(_work)
+        self._ray, self._task = ray, ray.remote(num_cpus=1, max_retries=3)(work)
         self._closed = False
         # Any use of Ray after its shutdown would start a new cluster.
         self._using = threading.Lock()
@@ -88,7 +56,7 @@ class Cluster:
         sent = copy.copy(domain) if type(domain).__module__.startswith("aupair_domains.") else domain
         if sent is not domain:  # Ours never read their training set, which can be large.
             sent.examples = None
-        blob = _pickled(sent, "The domain or metric")
+        blob = pickled(sent, "The domain or metric")
         for name, secret in os.environ.items():
             if _SECRET_NAME.search(name) and len(secret) >= _SHORTEST_SECRET and os.fsencode(secret) in blob:
                 raise SetupError(
@@ -101,7 +69,7 @@ class Cluster:
         self._names = {id: f"{node['NodeManagerAddress']} ({id[:8]})" for id, node in nodes.items()}
         self.cpus = sum(int(node["Resources"]["CPU"]) for node in nodes.values())
         with self._open() as ray:
-            self._parcel = _Parcel(hashlib.sha256(blob).hexdigest(), Path.cwd(), version("aupair-dspy"), ray.put(blob))
+            self._parcel = Parcel(hashlib.sha256(blob).hexdigest(), Path.cwd(), version("aupair-dspy"), ray.put(blob))
         self._profile, self._unproven, self._at_home = profile_of(type(domain)), True, set[str]()
         for reply in self._ask(None, (), everywhere=True):
             if reply.kind != "done":
@@ -174,9 +142,9 @@ class Cluster:
             return dspy.Example(hidden).with_inputs(*fields._input_keys or ())
         return hidden
 
-    def _ask(self, method: str | None, arguments: tuple[Any, ...], *, everywhere: bool) -> list[_Reply]:
+    def _ask(self, method: str | None, arguments: tuple[Any, ...], *, everywhere: bool) -> list[Reply]:
         """Return the reply of any one node, or of each that is still alive."""
-        blob = _pickled(arguments, "An example or an answer")
+        blob = pickled(arguments, "An example or an answer")
         names = self._names
         choices = [[id] for id in names] if everywhere else [list(names)]
         with self._open():
@@ -190,7 +158,7 @@ class Cluster:
             raise OutageError("Every Ray node that this run began with is gone. Run it again to go on with new ones.")
         return [reply for reply in replies if reply]
 
-    def _reply(self, ref: Any, future: Any, nodes: Sequence[str]) -> _Reply | None:
+    def _reply(self, ref: Any, future: Any, nodes: Sequence[str]) -> Reply | None:
         """Wait for a task. Return `None` once all its nodes are gone, when Ray may keep it queued for ever."""
         warn_at = time.monotonic() + _QUIET_SECONDS
         while not wait([future], _POLL_SECONDS).done:
@@ -203,14 +171,14 @@ class Cluster:
                 logger.warning("Still waiting for Ray. `ray status` shows whether other work holds its CPUs.")
         errors, name = self._ray.exceptions, self._names[nodes[0]] if len(nodes) == 1 else "in use"
         try:
-            reply: _Reply = future.result()
+            reply: Reply = future.result()
         except (errors.RayTaskError, errors.RaySystemError, errors.RuntimeEnvSetupError) as error:
             cause = str(error).strip().splitlines()[-1]
             raise SetupError(f"The Ray node {name} cannot run aupair-dspy ({cause}). Install it there.") from None
         except errors.RayError as error:
             if self._alive(age=0).keys().isdisjoint(nodes):
                 return None
-            return _Reply("outage", f"its workers kept dying ({type(error).__name__})", name)
+            return Reply("outage", f"its workers kept dying ({type(error).__name__})", name)
         return reply._replace(node=self._names[reply.node])
 
 
@@ -239,118 +207,7 @@ def connected(address: str | None) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         cluster = None
         if address is not None:
-            cluster = Cluster(stack.enter_context(_connection(address)))
+            cluster = Cluster(stack.enter_context(connection(address)))
             stack.callback(cluster.close)
         with dspy.context(aupair_cluster=cluster):
             yield
-
-
-@contextlib.contextmanager
-def _connection(address: str) -> Iterator[Any]:
-    try:
-        import ray
-    except ImportError as error:
-        raise SetupError("Scoring on Ray needs its extra: pip install 'aupair-dspy[ray]'") from error
-    with _connecting:
-        ours = bool(_users) or not ray.is_initialized()
-        if not ray.is_initialized():
-            _connect(ray, address)
-        elif address not in ("auto", *_users, ray.get_runtime_context().gcs_address):
-            logger.warning("This process is already connected to Ray, and that connection stands for %s.", address)
-        _users.extend([address] * ours)
-    try:
-        yield ray
-    finally:
-        if ours:
-            with _connecting:
-                _users.remove(address)
-                if not _users:
-                    ray.shutdown()
-
-
-def _connect(ray: Any, address: str) -> None:
-    try:
-        if address == "auto":
-            address = ray._private.services.get_ray_address_from_environment(address, None)
-        _knock(ray, address)
-        with (
-            # Ray records the command line, which may hold a database's password.
-            patch("ray._private.utils.get_entrypoint_name", lambda: "aupair"),
-            # Under `uv run` it would upload the working folder, with any file of keys.
-            patch("ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
-        ):
-            ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
-    except Exception as error:  # Ray raises many kinds, as for another version, a missing token or a missing extra.
-        raise SetupError(
-            f"The Ray cluster at {address} cannot be used ({str(error).strip()}). Give the HOST:PORT that `ray start "
-            "--head` printed, or from a machine outside the cluster ray://HOST:10001."
-        ) from error
-
-
-def _knock(ray: Any, address: str) -> None:
-    """Raise unless a gRPC server answers. Ray itself would keep trying for many minutes."""
-    url = urlsplit(address if "://" in address else f"//{address}")
-    if not url.hostname or not (port := url.port or (url.scheme and 10001)):
-        raise ValueError("that is no address")
-    # Ray reads "localhost" as this machine's outward address.
-    host = url.hostname if url.scheme else ray._private.services.resolve_ip_for_localhost(url.hostname)
-    with socket.create_connection((host, int(port)), _CONNECT_SECONDS) as server:
-        if os.environ.get("RAY_USE_TLS", "0").lower() not in ("1", "true"):
-            server.sendall(_HTTP2_GREETING)
-            if server.recv(9)[3:4] != b"\4":
-                raise ValueError("another kind of server is there")
-
-
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Leaves out models, which hold keys and past prompts. Workers call none."""
-
-    def reducer_override(self, thing: Any) -> Any:
-        if isinstance(thing, dspy.BaseLM):
-            return dspy.LM, (thing.model,)
-        if isinstance(thing, dspy.Embedder) and isinstance(thing.model, str):
-            return dspy.Embedder, (_refuse,)
-        return super().reducer_override(thing)
-
-
-def _pickled(thing: Any, name: str) -> bytes:
-    file = io.BytesIO()
-    try:
-        _Pickler(file).dump(thing)
-    except Exception as error:
-        raise SetupError(
-            f"{name} cannot be sent to Ray ({error}). Make locks, connections and open files where they are used, "
-            "or leave them out in __getstate__."
-        ) from error
-    return file.getvalue()
-
-
-def _refuse(*arguments: Any, **options: Any) -> None:
-    _wants_a_model.set()  # The user's code may swallow the error.
-    raise SetupError("No model is called from a Ray worker.")
-
-
-def _work(parcel: _Parcel, method: str | None, blob: bytes) -> _Reply:
-    """Run on a worker, which has one task at a time. It may have the user's own tasks next, so it is left as it was."""
-    import ray
-
-    context = ray.get_runtime_context()
-    node = context.get_node_id()
-    kind: _Kind
-    at_home = parcel.folder.is_dir() and not context.runtime_env.get("working_dir")
-    _wants_a_model.clear()
-    try:
-        with (
-            contextlib.chdir(parcel.folder if at_home else "."),
-            patch.object(sys, "path", [*sys.path, str(Path.cwd())]),
-            patch.multiple(dspy.BaseLM, __call__=_refuse, acall=_refuse),
-            dspy.context(lm=dspy.LM("unavailable/model"), trace=[]),
-        ):
-            if (key := parcel[:3]) not in _loaded:
-                if (found := version("aupair-dspy")) != parcel.version:
-                    raise SetupError(f"it has aupair-dspy {found}, not {parcel.version}")
-                _loaded[key] = pickle.loads(ray.get(parcel.ref))
-            reply = _Reply("done", method and getattr(_loaded[key], method)(*pickle.loads(blob)), node)
-    except Exception as error:
-        kind = "outage" if isinstance(error, OUTAGES) else "bad data" if isinstance(error, DataError) else "failed"
-        reply = _Reply(kind, (str(error) if isinstance(error, AuPairError) else repr(error)).rstrip("."), node)
-    return _Reply("needs a model", None, node) if _wants_a_model.is_set() else reply
