@@ -22,8 +22,9 @@ from aupair_dspy.plain import digest, is_data, plain
 from aupair_dspy.run.account import Account, CappedError, Usage
 from aupair_dspy.run.gate import Tab
 from aupair_dspy.run.journal import Record
+from aupair_dspy.run.lane import Lane
 from aupair_dspy.run.progress import Progress
-from aupair_dspy.run.threads import Pool, Seats
+from aupair_dspy.run.threads import Pool
 from aupair_dspy.series import NO_ANSWER, Attempt
 
 _BACKLOG, _LONGEST_BACKLOG = 14, 224
@@ -105,7 +106,7 @@ class Runner:
         self._synced = time.monotonic()
         self.judges = judging.at_once(domain, threads)
         self.pool = Pool(threads + self.judges + min(_BACKLOG * threads, _LONGEST_BACKLOG))
-        self._asking, self._judging = Seats(threads), Seats(self.judges)
+        self._asking, self._judging = Lane(threads), Lane(self.judges)
         self._lock = threading.Lock()
 
     @property
@@ -205,7 +206,7 @@ class Runner:
             raise
 
     @contextmanager
-    def _seated(self, seats: Seats) -> Iterator[None]:
+    def _seated(self, seats: Lane) -> Iterator[None]:
         """Wait for a seat. Once some job has failed, no program starts, but answers that are paid for are judged."""
         with seats:
             if self.account.closed.is_set() or (self.pool.errors and seats is self._asking):

@@ -132,30 +132,6 @@ class Pool:
                 future.set_result(None)
 
 
-class Seats:
-    """Lets `count` threads in at once, in the order of their coming. A semaphore would let latecomers push in."""
-
-    def __init__(self, count: int) -> None:
-        self._free = count
-        self._waiting: deque[threading.Event] = deque()
-        self._lock = threading.Lock()
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if self._free:
-                self._free -= 1
-                return
-            self._waiting.append(turn := threading.Event())
-        turn.wait()
-
-    def __exit__(self, *error: object) -> None:
-        with self._lock:
-            if self._waiting:
-                self._waiting.popleft().set()
-            else:
-                self._free += 1
-
-
 def map_all(work: Callable[[T], R], items: Sequence[T], threads: int) -> list[R]:
     """Apply `work` to the items, `threads` at a time, and return the results in order. Errors are as in `Pool`."""
     if len(items) == 1:

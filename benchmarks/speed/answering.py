@@ -80,7 +80,8 @@ def waiting() -> list[Row]:
 
 def computing() -> list[Row]:
     """Compare CPU time for each model call, on a model that answers at once. Ours includes a trivial verifier's."""
-    ours, bare = portfolio(), dspy.Predict(SIGNATURE)
+    ours, unthreaded, bare = portfolio(), portfolio(), dspy.Predict(SIGNATURE)
+    unthreaded.parallel = 1
     bare.demos, asked = questions([0]), [e.question for e in questions(range(100, 340))]
     train, recipe = questions(range(100)), Recipe(progress=False)
 
@@ -95,6 +96,7 @@ def computing() -> list[Row]:
     works: dict[str, Callable[[], object]] = {
         "sync peer": lambda: [bare(question=question) for question in asked],
         "sync": lambda: [ours(question=question) for question in asked[:: N // 2]],
+        "unthreaded": lambda: [unthreaded(question=question) for question in asked[:: N // 2]],
         "async peer": lambda: asyncio.run(in_turn(bare, asked)),
         "async": lambda: asyncio.run(in_turn(ours, asked[:: N // 2])),
         "compile": compile_,
@@ -102,6 +104,7 @@ def computing() -> list[Row]:
     cpu = each_call(works, Engine(lambda _: 0.0), time.process_time)
     cases = {
         "Our CPU time for an attempt, sync": (cpu["sync"], cpu["sync peer"]),
+        "The same with `parallel=1`, so on one thread like the peer": (cpu["unthreaded"], cpu["sync peer"]),
         "The same, async": (cpu["async"], cpu["async peer"]),
         "The same in a compile, with its checks, selection and journal": (cpu["compile"], cpu["sync peer"]),
     }

@@ -10,7 +10,9 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
-from .sandbox.lanes import Lane, cores
+from aupair_dspy.run.lane import Lane
+
+from .sandbox.lanes import cores
 
 T = TypeVar("T")
 R = TypeVar("R")

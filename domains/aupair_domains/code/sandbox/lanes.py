@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
-import threading
-from collections import deque
+
+from aupair_dspy.run.lane import Lane
 
 PATIENCE = 0.5  # Seconds after which a job counts as slow.
 
@@ -13,44 +13,6 @@ PATIENCE = 0.5  # Seconds after which a job counts as slow.
 def cores() -> int:
     """Return how many cores this process may use."""
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-
-
-class Lane:
-    """Places that are given out in the order of asking. With a semaphore, whoever leaves could go straight back in."""
-
-    def __init__(self, places: int) -> None:
-        self.free = places
-        self.waiting: deque[threading.Lock] = deque()
-        self.lock = threading.Lock()
-
-    def enter(self, *, wait: bool = True) -> bool:
-        """Take a place, and tell whether that was done."""
-        with self.lock:
-            if self.free:
-                self.free -= 1
-                return True
-            if not wait:
-                return False
-            turn = threading.Lock()
-            turn.acquire()
-            self.waiting.append(turn)
-        try:
-            return turn.acquire()
-        except BaseException:
-            with self.lock:
-                if turn in self.waiting:
-                    self.waiting.remove(turn)
-                    raise
-            self.leave()
-            raise
-
-    def leave(self) -> None:
-        """Hand the place to whoever has waited longest."""
-        with self.lock:
-            if self.waiting:
-                self.waiting.popleft().release()
-            else:
-                self.free += 1
 
 
 class Place:
