@@ -21,7 +21,7 @@ from pathlib import Path
 
 from benchmarks.speed.row import Row
 
-MODULES = ("scoring_code", "scoring_sql", "answering", "compiling", "embedded", "resuming")
+MODULES = ("scoring_code", "scoring_sql", "answering", "compiling", "commands", "embedded", "resuming")
 ROOT = Path(__file__).resolve().parents[2]
 PEERS = Path(__file__).with_name("requirements.txt")
 ENVIRONMENT = ROOT / ".venv-speed"
