@@ -12,7 +12,7 @@ import dspy
 from aupair_dspy import judging
 from aupair_dspy.attempt import Problem, Program
 from aupair_dspy.domain import Domain
-from aupair_dspy.errors import DataError, SetupError
+from aupair_dspy.errors import OUTAGES, DataError, SetupError
 from aupair_dspy.metric import MetricDomain
 from aupair_dspy.moves import shorten
 from aupair_dspy.plain import as_text, plain
@@ -174,7 +174,7 @@ def _try_score(
     prediction = _WatchedPrediction(**answer)  # type: ignore[no-untyped-call]
     try:
         verdict = judging.score(domain, watched, prediction, Tab(Account(max_calls=0)))
-    except (DataError, SetupError, *judging.OUTAGES):
+    except (DataError, SetupError, *OUTAGES):
         raise
     except CappedError:
         return None

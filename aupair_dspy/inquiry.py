@@ -14,6 +14,7 @@ import dspy
 from aupair_dspy import judging
 from aupair_dspy.attempt import Answer, Draw, Program
 from aupair_dspy.domain import Domain, Verdict
+from aupair_dspy.errors import OUTAGES
 from aupair_dspy.moves import Move
 from aupair_dspy.run.faults import is_about_the_prompt, is_transient
 from aupair_dspy.run.gate import Tab
@@ -23,7 +24,7 @@ from aupair_dspy.series import NO_ANSWER, Attempt, Outcome, Series
 
 logger = logging.getLogger(__name__)
 
-_FAILURES = (dspy.LMError, *judging.OUTAGES)
+_FAILURES = (dspy.LMError, *OUTAGES)
 
 
 class Answered(dspy.Prediction):

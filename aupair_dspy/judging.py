@@ -12,8 +12,7 @@ import dspy
 
 from aupair_dspy.attempt import Problem
 from aupair_dspy.domain import Domain, Verdict
-from aupair_dspy.errors import OUTAGES as OUTAGES
-from aupair_dspy.errors import SetupError
+from aupair_dspy.errors import OUTAGES, SetupError
 from aupair_dspy.metric import MetricDomain
 from aupair_dspy.plain import as_text
 from aupair_dspy.run.cluster import judging_for

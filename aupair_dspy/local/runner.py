@@ -21,6 +21,7 @@ from typing import Any
 from dspy import lm15
 
 from aupair_dspy.local.weights import converted
+from aupair_dspy.run.lane import cores
 
 _MOST_CORES = 8  # Beyond this, memory bandwidth is the limit.
 # With huge pages, all the room that is set aside for a batch would become resident.
@@ -62,9 +63,8 @@ class Written:
 
 class _Runner:
     def __init__(self, model: str) -> None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", f"{__package__}.worker", converted(model), str(min(cores, _MOST_CORES))],
+            [sys.executable, "-P", "-m", f"{__package__}.worker", converted(model), str(min(cores(), _MOST_CORES))],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env={**os.environ, **_ENVIRONMENT, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},

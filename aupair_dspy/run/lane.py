@@ -1,7 +1,13 @@
 """A fair limit on how many threads do something at once."""
 
+import os
 import threading
 from collections import deque
+
+
+def cores() -> int:
+    """Return how many cores this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Lane:

@@ -10,9 +10,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
-from aupair_dspy.run.lane import Lane
-
-from .sandbox.lanes import cores
+from aupair_dspy.run.lane import Lane, cores
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -2,17 +2,9 @@
 
 from __future__ import annotations
 
-import os
-import sys
-
 from aupair_dspy.run.lane import Lane
 
 PATIENCE = 0.5  # Seconds after which a job counts as slow.
-
-
-def cores() -> int:
-    """Return how many cores this process may use."""
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 class Place:

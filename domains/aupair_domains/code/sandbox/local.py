@@ -12,10 +12,10 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from aupair_dspy.errors import OutageError, SetupError
-from aupair_dspy.run.lane import Lane
+from aupair_dspy.run.lane import Lane, cores
 
 from .interface import Job, Limits, Result
-from .lanes import Place, cores
+from .lanes import Place
 from .worker import Kind, Worker
 
 logger = logging.getLogger(__name__)
