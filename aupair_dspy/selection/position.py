@@ -114,12 +114,18 @@ class Position:
             return rows, [(max(0.0, cell.score - best), 0.0) for cell in cells]
         cast = [vote for cell in before + cells if (vote := cell.verdict.vote) is not None]
         if len(set(cast)) < len(cast):
-            return rows, self._work_out(problem, before, cells, Counter(cast))
+            found = zip(rows, cells, self._work_out(problem, before, cells, Counter(cast)), strict=True)
+            return rows, [(gain - _backing(c) * self._echoes(row, c, before), lost) for row, c, (gain, lost) in found]
         # Where no votes agree, most problems and cells are alike, and each kind is worked out once.
         known, outcomes = self._known.setdefault(tuple(_outcomes(before)), {}), _outcomes(cells)
         if not known.keys() >= set(outcomes):
             known.update(zip(outcomes, self._work_out(problem, before, cells, Counter(cast)), strict=True))
         return rows, [known[outcome] for outcome in outcomes]
+
+    def _echoes(self, row: int, cell: Cell, before: Sequence[Cell]) -> bool:
+        """Whether a repair votes as the answer that it was shown. That is no second opinion, so it backs nothing."""
+        repairs = self.table.options[self.arms[row].move].repairs
+        return repairs and any(first.verdict.vote == cell.verdict.vote for first in before[:1])
 
     def _work_out(
         self, problem: int, before: list[Cell], cells: list[Cell], votes: Counter[str]

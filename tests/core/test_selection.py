@@ -1,5 +1,6 @@
 import logging
 import random
+import re
 
 import dspy
 import numpy as np
@@ -97,3 +98,20 @@ def test_each_prefix_is_a_portfolio():
     with dspy.context(lm=lm):
         assert compiled(question="Question 1000 on adding").answer == "right 1000"
     assert len(lm.engine.calls) == 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_under_voting_a_repair_that_only_copies_earns_no_position(seed):
+    def reply(call):
+        number = parse(call.turns[-1])[0]
+        if copied := re.search(r"<previous_attempt>\s*(.*?)\s*</", call.turns[-1], re.DOTALL):
+            return tagged(call, answer=copied[1])
+        luck = random.Random(repr((call.turns, call.body["seed"])))
+        right = luck.random() < (0.05 if len(call.turns) == 1 else 0.7 if len(call.turns) == 7 else 0.35)
+        return tagged(call, answer=f"right {number}" if right else f"wrong {luck.random()}")
+
+    def metric(example, prediction):
+        return prediction.answer == example.answer
+
+    compiled = compiled_with(model(reply, seed=0), metric=metric, n=6, max_calls=600, seed=seed)
+    assert {move.kind for move in compiled.moves} <= {"afresh", "nearest", "resample"}
