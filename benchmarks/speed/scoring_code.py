@@ -19,10 +19,11 @@ from typing import Any
 import dspy
 
 from aupair_domains.code import CodeRepair, loaders
+from aupair_dspy.run.lane import cores
 from benchmarks.speed.row import Row
 
 ROUNDS = 3
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+CORES = cores()
 CONTEST_PROBLEMS, CONTEST_CASES = 40, 10
 LARGE_SUITE = 200
 HEAVY = "amicable_numbers_sum"  # This MBPP reference computes for seconds, far longer than all the others together.
