@@ -10,7 +10,7 @@ from aupair_dspy.plan import Plan, read_state
 from aupair_dspy.run.account import Account
 from aupair_dspy.run.journal import Record
 
-COURSE = 3
+COURSE = 4
 """Raise it in any release that asks for other attempts, given the same answers: its runs cannot retrace older ones."""
 
 Caps = tuple[int, float | None]

@@ -38,9 +38,10 @@ class Auto:
         self.runner.tracing = False
         self.runner.progress.begin(SELECTION)
         self._lineup = self._lineup or Lineup(brief)
-        for move, kind in self._moves():
+        moves = list(self._moves())
+        for move, kind in moves:
             self._lineup.offer(move, kind)
-        plan = self._lineup.choose()
+        plan = self._lineup.choose(favourite=next((move for move, kind in moves if kind == "nearest"), None))
         return replace(plan, summary=replace(plan.summary, notes=(*notes, *plan.summary.notes)))
 
     def _mine(self) -> tuple[str, ...]:
@@ -77,4 +78,5 @@ class Auto:
         library = Library(tuple(mine.solved.values())[:LARGEST_LIBRARY])
         for count, skip in _NEAREST:
             if count + skip < len(library.examples):
-                yield Nearest(library, count, skip), "nearest"
+                # Often only the very nearest example helps. As one kind, the failures of the rest would hide that.
+                yield Nearest(library, count, skip), "further" if skip else "nearest"

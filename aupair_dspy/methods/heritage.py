@@ -78,11 +78,8 @@ class _Lineup(Lineup):
 
     def _take_problems(self) -> None:
         super()._take_problems()
-        everything, used = self.problems, max((place + 1 for _, _, place in self._paid.values()), default=0)
-        self.problems = everything[:used]
-        while self._size < used:
-            super()._take_problems()
-        self.problems = everything
+        used = max((place + 1 for _, _, place in self._paid.values()), default=0)
+        self._add_problems(max(0, used - self._size))
 
     def paid_jobs(self, position: Position) -> dict[tuple[Arm, int], Job]:
         """Return the position's cells that are on record and not yet in the table, in the order they were made."""

@@ -15,7 +15,7 @@ from aupair_dspy.moves import Afresh, Move, Pair, Resample, shorten
 from aupair_dspy.plan import Plan
 from aupair_dspy.runner import Job, Round, Trial
 from aupair_dspy.selection import RESAMPLE, Arm, Cell, Choice, Option, Position, Race, Table, delivered
-from aupair_dspy.selection.proof import CLEAR, LIKELY, PROMISING
+from aupair_dspy.selection.proof import CERTAIN, CLEAR, LIKELY, PROMISING
 from aupair_dspy.summary import Step, Summary
 
 SET_SIZES = (2, 4, 8)
@@ -24,6 +24,8 @@ _BEFORE_SETS = 4
 _SETS_WEIGHT = 0.15
 _FEWEST_PROBLEMS = 12
 _CALLS_A_CELL = 2.2
+_WIDEST_LOOK, _LOOK_ROUND = 128, 16
+"""The most problems in a second look, and how many it takes at a time."""
 
 NO_HELP = "No example did clearly better than resampling, so the portfolio is best-of-n."
 DOUBTFUL = "The examples' lead over resampling may be luck, so the portfolio may do no better than best-of-n."
@@ -59,11 +61,14 @@ class Lineup:
             self.table.options.append(replace(option, individuality=1 / len(move.fixed)) if move.fixed else option)
         return self._offered[move.id]
 
-    def choose(self) -> Plan:
+    def choose(self, favourite: Move | None) -> Plan:
         """Spend what the runner's plan has left, and return the portfolio.
 
         After the first few positions, complementary examples are tried together as the first attempt. If such a set
         wins, the later positions are chosen again, since they must now complement it.
+
+        Args:
+            favourite: The move that is likeliest to help, which gets a second look if the first positions show little.
         """
         n, self._finished = self.brief.n, True
         self._take_problems()
@@ -72,19 +77,45 @@ class Lineup:
         n = 1 if futile else n
         while len(choices) < min(n, _BEFORE_SETS):
             choices.append(self._fill(choices, n, _SETS_WEIGHT))
+        proof = self._race.proof
+        if favourite and n > 1 and proof.lead < LIKELY and proof.is_thin and self._room_to_look():
+            opening, picked = choices[0], self._look_again(Arm(self._offered[favourite.id]), n)
+        else:
+            opening, picked = self._complete(choices, n)
+        if proof.lead < LIKELY:
+            return Plan([Resample()] * n, n, summary=self._summary([], NO_AGREEMENT if futile else NO_HELP))
+        return self._plan(picked, n, opening, futile)
+
+    def _complete(self, choices: list[Choice], n: int) -> tuple[Choice, list[Arm]]:
+        """Try sets and fill the later positions, while examples are ahead. Return the first choice and all picks."""
         opening = self._try_sets(choices, n) if self._race.proof.lead > PROMISING else choices[0]
         if opening.arm != choices[0].arm:
             choices = [opening]
         while len(choices) < n and self._race.proof.lead > PROMISING:
             choices.append(self._fill(choices, n, 0.0))
-        if self._race.proof.lead < LIKELY:
-            return Plan([Resample()] * n, n, summary=self._summary([], NO_AGREEMENT if futile else NO_HELP))
-        return self._plan([choice.arm for choice in choices], n, opening, futile)
+        return opening, [choice.arm for choice in choices]
+
+    def _look_again(self, favourite: Arm, n: int) -> list[Arm]:
+        """Try one move as the second attempt on more problems: on a hard task, a few problems hide even a good gain."""
+        first, proof = Arm(RESAMPLE), self._race.proof
+        while (room := self._room_to_look()) and proof.lead < CERTAIN and (proof.is_thin or proof.lead > PROMISING):
+            self._add_problems(min(room, _LOOK_ROUND))
+            self._measure([(first, p) for p in range(self._size) if first not in self.table.columns[p]])()
+            self._race.put_to_proof(Position(self.table, [first], [Arm(RESAMPLE, 1), favourite], self._size, n - 1))
+        self._finished = False
+        return [first, favourite]
+
+    def _room_to_look(self) -> int:
+        """Return how many more problems a second look may take, at three calls each."""
+        return max(0, min(min(len(self.problems), _WIDEST_LOOK) - self._size, self.runner.share()() // 3))
 
     def _take_problems(self) -> None:
         """Use as many problems as leaves over half of the calls for racing, once each pick has met them all."""
         affordable = int(self.runner.share()() / (_CALLS_A_CELL * max(self.brief.n, 3)))
-        new = range(self._size, min(len(self.problems), self._size + max(_FEWEST_PROBLEMS, affordable)))
+        self._add_problems(max(_FEWEST_PROBLEMS, affordable))
+
+    def _add_problems(self, count: int) -> None:
+        new = range(self._size, min(len(self.problems), self._size + count))
         self._size = new.stop
         guessed = [place for place in new if self.problems[place].guess is not None]
         for place, trial in zip(

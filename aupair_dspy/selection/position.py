@@ -114,18 +114,24 @@ class Position:
             return rows, [(max(0.0, cell.score - best), 0.0) for cell in cells]
         cast = [vote for cell in before + cells if (vote := cell.verdict.vote) is not None]
         if len(set(cast)) < len(cast):
-            found = zip(rows, cells, self._work_out(problem, before, cells, Counter(cast)), strict=True)
-            return rows, [(gain - _backing(c) * self._echoes(row, c, before), lost) for row, c, (gain, lost) in found]
-        # Where no votes agree, most problems and cells are alike, and each kind is worked out once.
-        known, outcomes = self._known.setdefault(tuple(_outcomes(before)), {}), _outcomes(cells)
-        if not known.keys() >= set(outcomes):
-            known.update(zip(outcomes, self._work_out(problem, before, cells, Counter(cast)), strict=True))
-        return rows, [known[outcome] for outcome in outcomes]
+            found = self._work_out(problem, before, cells, Counter(cast))
+        else:  # Where no votes agree, most problems and cells are alike, and each kind is worked out once.
+            known, outcomes = self._known.setdefault(tuple(_outcomes(before)), {}), _outcomes(cells)
+            if not known.keys() >= set(outcomes):
+                known.update(zip(outcomes, self._work_out(problem, before, cells, Counter(cast)), strict=True))
+            found = [known[outcome] for outcome in outcomes]
+        paired = zip(rows, cells, found, strict=True)
+        return rows, [(gain + _BACKING * self._backs(row, cell, before), lost) for row, cell, (gain, lost) in paired]
 
-    def _echoes(self, row: int, cell: Cell, before: Sequence[Cell]) -> bool:
-        """Whether a repair votes as the answer that it was shown. That is no second opinion, so it backs nothing."""
-        repairs = self.table.options[self.arms[row].move].repairs
-        return repairs and any(first.verdict.vote == cell.verdict.vote for first in before[:1])
+    def _backs(self, row: int, cell: Cell, before: Sequence[Cell]) -> bool:
+        """Whether it is a right vote, which guards the lead and settles it sooner even if it changes no winner.
+
+        A repair that votes as the answer that it was shown is no second opinion, so it backs nothing.
+        """
+        if cell.verdict.accepted or not cell.score == cell.verdict.score == 1:
+            return False
+        echoes = any(first.verdict.vote == cell.verdict.vote is not None for first in before[:1])
+        return not (echoes and self.table.options[self.arms[row].move].repairs)
 
     def _work_out(
         self, problem: int, before: list[Cell], cells: list[Cell], votes: Counter[str]
@@ -142,7 +148,7 @@ class Position:
             return (delivered(attempts) + sum(delivered(attempts + future) for future in futures) / len(futures)) / 2
 
         without = value(before)
-        gains = {cell: value([*before, cell]) - without + _backing(cell) for cell in set(cells)}
+        gains = {cell: value([*before, cell]) - without for cell in set(cells)}
         return [(gains[cell], (1 - cell.score) * cell.verdict.accepted) for cell in cells]
 
     def _describe(self, size: int) -> np.ndarray:
@@ -173,11 +179,6 @@ class Position:
                 record[[sources[option.source] for option in chosen]],
             ]
         )
-
-
-def _backing(cell: Cell) -> float:
-    """Return what a right vote is worth even if it changes no winner: it guards the lead, and settles it sooner."""
-    return _BACKING * (cell.score == cell.verdict.score == 1 and not cell.verdict.accepted)
 
 
 def _outcomes(cells: Sequence[Cell]) -> list[_Outcome]:

@@ -11,6 +11,7 @@ PROMISING, LIKELY, CLEAR, CERTAIN = 0.0, 1.0, 2.0, 2.7
 
 The bar for keeping them is low, since useless examples cost some tokens while missing useful ones costs answers.
 """
+_FEWEST_TELLING = 8
 
 
 class Proof:
@@ -33,3 +34,8 @@ class Proof:
         """By how many standard errors the leaders are ahead."""
         spread = math.hypot(*self._sums.values())
         return math.fsum(self._sums.values()) / spread if spread else 0.0
+
+    @property
+    def is_thin(self) -> bool:
+        """Whether so few problems told the leaders from resampling that a real gain could have gone unseen."""
+        return sum(map(bool, self._sums.values())) < _FEWEST_TELLING

@@ -97,6 +97,10 @@ class Race:
         earned = frozenset(position.arms[row] for row in ranked if self._earns(position, row))
         return Choice(position.arms[pick], tuple(position.arms[row] for row in ranked), earned, finished)
 
+    def put_to_proof(self, position: Position) -> None:
+        """Compare the second of the position's two arms with resampling, on the open problems that it has not met."""
+        self._check(position, 1, filling=False)
+
     def _run(self, position: Position, left: Callable[[], int], held: int | None) -> bool:
         """Race until only the leader's cells are left to pay for. Return whether it ended for want of hope instead."""
         size = WAVE * int(np.clip(round(left() / 16 / WAVE), 1, 32))

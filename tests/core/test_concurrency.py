@@ -97,7 +97,7 @@ def test_timing_does_not_change_the_portfolio_or_the_calls(method):
 
         lm, recipe = model(lambda call: dawdle() or fickle(call)), Recipe(method=method, progress=False)
         compiled = compiled_with(lm, domain=Uneven(), num_threads=threads, recipe=recipe, n=3, max_calls=450)
-        assert compiled.pairs
+        assert any(move.size for move in compiled.moves)
         return compiled.plan.dump_state(), Counter(call.body["prompt"] for call in lm.engine.calls)
 
     assert state(1, 0) == state(16, 0.05)

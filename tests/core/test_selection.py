@@ -67,6 +67,44 @@ def test_when_examples_do_not_help_it_is_best_of_n_and_says_so(with_example, cap
     assert sum(compiled.summary.calls.values()) < 850
 
 
+def twins(numbers, **inputs):
+    """Questions that read alike in pairs: 10 and 11, 12 and 13."""
+    return [
+        dspy.Example(question=f"Question {n} about w{n // 2}", answer=f"right {n}", **inputs).with_inputs(
+            "question", *inputs
+        )
+        for n in numbers
+    ]
+
+
+def hard(helped):
+    """A model that answers one question in five, and those that are `helped` after their twin."""
+
+    def reply(call):
+        number = parse(call.turns[-1])[0]
+        after_twin = len(call.turns) == 2 and parse(call.turns[0])[0] // 2 == number // 2
+        right = number % 5 == 0 or (after_twin and helped(number))
+        return tagged(call, answer=f"{'right' if right else 'wrong'} {number}")
+
+    return model(reply)
+
+
+@pytest.mark.parametrize(("seed", "inputs"), [(0, {}), (1, {}), (2, {}), (0, {"guess": "wrong"})])
+def test_a_gain_too_rare_for_the_first_problems_is_found_on_more(seed, inputs):
+    lm = hard(lambda number: number % 25 == 1)
+    compiled = compiled_with(lm, trainset=twins(range(300), **inputs), max_calls=600, n=8, seed=seed)
+    assert len(lm.engine.calls) <= 600
+    with dspy.context(lm=lm):
+        assert compiled(question="Question 26 about w13, in other words", **inputs).answer == "right 26"
+
+
+def test_the_second_look_is_bounded_and_ends_in_best_of_n_when_it_finds_nothing():
+    compiled = compiled_with(hard(lambda number: False), trainset=twins(range(1000)), max_calls=2000, n=8)
+    assert [move.kind for move in compiled.moves] == ["resample"] * 8
+    assert compiled.summary.problems == 128
+    assert sum(compiled.summary.calls.values()) < 1500
+
+
 def test_twenty_examples_are_enough_to_find_that_examples_help():
     lm = noisy(0.1, 0.5)
     compiled = compiled_with(lm, trainset=questions(range(20)), max_calls=400)
