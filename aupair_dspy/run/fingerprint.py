@@ -10,6 +10,7 @@ from typing import Any
 
 import dspy
 
+from aupair_dspy.parsing import undisturbed
 from aupair_dspy.plain import digest
 
 _ADDRESS = ("api_base", "base_url", "api_version", "custom_llm_provider")
@@ -58,6 +59,7 @@ def _source(maker: Any) -> str | None:
     if (getattr(maker, "__module__", None) or "").partition(".")[0] in _OURS:
         return None
     try:
-        return inspect.getsource(maker)
+        with undisturbed():  # To find a class, inspect parses its file.
+            return inspect.getsource(maker)
     except (OSError, TypeError):
         return None

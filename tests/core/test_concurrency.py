@@ -1,5 +1,6 @@
 """What runs beside what. Nothing here is timed: each test would hang on a wait that must not happen."""
 
+import ast
 import asyncio
 import gc
 import itertools
@@ -13,6 +14,7 @@ from contextlib import contextmanager
 import dspy
 import pytest
 
+from aupair_domains.code import CodeRepair
 from aupair_dspy import Afresh, Judge, Portfolio, Recipe, Resample, Solved, Verdict
 from faults import fickle
 from simulated import Quiz, compiled_with, learner, model, parse, questions, tagged
@@ -232,3 +234,23 @@ def test_under_a_tight_cap_evaluation_spends_on_problems_that_it_finishes(caps):
         finished = len(portfolio.evaluate(questions(range(200)), num_threads=16, **caps).aupair.scores)
     assert 5 < finished < 200
     assert {parse(call.turns[-1])[0] for call in lm.engine.calls} - set(range(finished)) <= {finished}
+
+
+def test_reading_source_is_not_upset_by_a_parse_elsewhere(tmp_path):
+    """Early releases of Python 3.11 raise `SystemError` if one parse starts while a collection holds up another."""
+
+    def meddle(phase, info):
+        ast.parse("elsewhere")
+
+    portfolio, program = resampling(1, Quiz()), "\n".join(f"def f{n}(x):\n    return x + {n}" for n in range(500))
+    portfolio.run_dir = tmp_path
+    gc.callbacks.append(meddle)
+    try:
+        with dspy.context(lm=model()):
+            evaluation = portfolio.evaluate(questions(range(8)))
+        extracted = CodeRepair().extract(dspy.Prediction(code=f"```python\n{program}\n```"))
+    finally:
+        gc.callbacks.remove(meddle)
+    assert evaluation.curves["AuPair"][0].accuracy == 0.25
+    assert extracted["code"].strip() == program
+    assert gc.isenabled()

@@ -11,10 +11,10 @@ import itertools
 import logging
 import os
 import re
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+from aupair_domains.code.syntax import try_parse
 from aupair_dspy.data import Fields, find_local, read_records
 from aupair_dspy.errors import DataError, SetupError
 
@@ -175,11 +175,7 @@ def _cases(task: Mapping[str, Any], kind: str) -> list[dict[str, str]]:
 
 def _parse(code: str) -> ast.Module:
     """Parse code from a data set. Broken code counts as empty here: running it later reports it with its example."""
-    with warnings.catch_warnings(action="ignore"):  # the data sets are full of escapes such as "\d"
-        try:
-            return ast.parse(code)
-        except (SyntaxError, ValueError):
-            return ast.Module([], [])
+    return try_parse(code) or ast.Module([], [])
 
 
 def _names(code: str) -> set[str]:
@@ -208,7 +204,7 @@ def _check_block(task: Mapping[str, Any], test: str) -> str:
     helpers = [node for node in _parse(task["prompt"]).body if isinstance(node, ast.FunctionDef) and node.name in used]
     if helpers:  # only a block that parses can name one
         # In a scope of their own, the prompt's helpers neither rely on the answer's nor replace them.
-        scope = ast.parse("def run_check(): pass\nrun_check()")
+        scope = _parse("def run_check(): pass\nrun_check()")
         vars(scope.body[0])["body"] = [*helpers, *_parse(block).body]
         block = ast.unparse(scope)
     return "\n".join([*_imports(task["prompt"], block), block])

@@ -3,20 +3,14 @@
 from __future__ import annotations
 
 import ast
-import os
 import re
-import sys
-import threading
 import warnings
 from functools import lru_cache
 
+from aupair_dspy.parsing import undisturbed
+
 MAX_CHARACTERS = 1_000_000
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
-
-# Python 3.11 counts the depth of syntax trees in one variable for all threads.
-_parsing = threading.Lock()
-if sys.platform != "win32":
-    os.register_at_fork(before=_parsing.acquire, after_in_parent=_parsing.release, after_in_child=_parsing.release)
 
 
 def parse(source: str, *, strict: bool = False) -> ast.Module:
@@ -24,7 +18,7 @@ def parse(source: str, *, strict: bool = False) -> ast.Module:
 
     With `strict`, also raise for what only the compiler refuses, such as a `return` outside a function.
     """
-    with _parsing:
+    with undisturbed():
         warnings.filterwarnings("ignore", module="<aupair>")
         try:
             if strict:
